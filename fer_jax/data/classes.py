@@ -1,0 +1,77 @@
+"""One name for each class and split, however a copy of the data spells it."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+_EXPRESSION_SPELLINGS = {
+    "angry": "anger angriness",
+    "disgust": "disgusted",
+    "fear": "fearful afraid scared",
+    "happy": "happiness joy",
+    "sad": "sadness",
+    "surprise": "surprised suprise suprised",
+    "neutral": "neutrality",
+    "contempt": "contemptuous",
+}
+_SPLIT_SPELLINGS = {
+    "train": "training fer2013train",
+    "validation": "val valid dev publictest fer2013valid",
+    "test": "testing privatetest fer2013test",
+}
+_EXPRESSION = {word: name for name, words in _EXPRESSION_SPELLINGS.items() for word in [name, *words.split()]}
+_SPLIT = {word: name for name, words in _SPLIT_SPELLINGS.items() for word in [name, *words.split()]}
+
+EXPRESSIONS = tuple(_EXPRESSION_SPELLINGS)
+FER2013_CLASSES = EXPRESSIONS[:7]
+
+
+def simplify(text: str) -> str:
+    """The letters and digits of a word, in lower case."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def expression(text: str) -> str | None:
+    """The expression that `Happiness` or `3 happy` spells, if any."""
+    return _EXPRESSION.get(simplify(text).lstrip("0123456789"))
+
+
+def split_name(text: str) -> str | None:
+    """The split that `Val`, `test_set` or `PublicTest` spells, if any."""
+    return _SPLIT.get(simplify(text).removesuffix("set"))
+
+
+def canonical(name: str) -> str:
+    """A class's name: that of its expression, or else its own."""
+    return expression(name) or unicodedata.normalize("NFC", " ".join(name.split()))
+
+
+def match(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """For each of `names`, the index of the same class in `known`, or -1."""
+    index = {canonical(name).casefold(): i for i, name in enumerate(known)}
+    return np.array([index.get(canonical(name).casefold(), -1) for name in names], np.int32)
+
+
+def encode(spellings: Sequence[str]) -> tuple[list[str], np.ndarray, list[str]]:
+    """The classes, each sample's label (-1 for an empty spelling), and notes on what was merged."""
+    counts = Counter(filter(None, spellings))
+    variants: dict[str, list[str]] = {}  # the commonest spelling first
+    for spelling, _ in counts.most_common():
+        variants.setdefault(canonical(spelling).casefold(), []).append(spelling)
+    names = {canonical(group[0]): group for group in variants.values()}
+    expressions = [name for name in EXPRESSIONS if name in names]
+    others = sorted(set(names) - set(expressions))
+    classes = expressions + others
+
+    notes = [
+        f"{' and '.join(map(repr, group))} are read as one class, {name}."
+        for name, group in names.items()
+        if len(group) > 1
+    ]
+    if len(expressions) > 1 and others:
+        notes.append(f"These name no known expression, and are classes of their own: {', '.join(others)}.")
+    label = {spelling: i for i, name in enumerate(classes) for spelling in names[name]}
+    return classes, np.array([label.get(spelling, -1) for spelling in spellings], np.int32), notes

@@ -1,0 +1,116 @@
+"""FER2013's CSV files: a face a row, as 2,304 numbers in one cell."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from fer_jax.data.cache import Arrays, cached
+from fer_jax.data.classes import FER2013_CLASSES, expression
+from fer_jax.data.images import conform, fingerprint, in_parallel
+from fer_jax.data.samples import Source, Split, rows_by_split
+from fer_jax.data.tables import Row, Table, find_table, whole_number
+
+SIDE = 48
+PIXELS = SIDE * SIDE
+COLUMNS = {"pixels": "pixel", "emotion": "label expression class", "split": "usage"}
+BLOCK = 64  # rows parsed at once: their text and its temporaries stay in the processor's cache
+
+
+def pixel_table(path: Path) -> Table | None:
+    return find_table(path, COLUMNS, "pixels")
+
+
+def read_fer2013(table: Table, size: int | None, channels: int | None) -> Source:
+    settings = (size or SIDE, channels or 1)
+    arrays = cached(table.path, [table.path], settings, partial(_parse, table, *settings))
+    labels = arrays["labels"]
+    samples = Split(arrays["images"], labels, np.arange(len(labels)).astype(str), arrays["hashes"])
+    splits = rows_by_split(arrays["splits"])
+    return Source(str(table.path), "fer2013", list(FER2013_CLASSES), samples, splits)
+
+
+def _parse(table: Table, size: int, channels: int) -> Arrays:
+    labels, splits = list[int](), list[str]()
+
+    def blocks() -> Iterator[list[Row]]:
+        rows = iter(table)
+        while block := list(islice(rows, BLOCK)):
+            labels.extend(map(_label, block))
+            splits.extend(row.split() for row in block)
+            yield block
+
+    pixels, hashes = bytearray(), list[int]()
+    for faces in in_parallel(_faces, blocks(), chunk=4):
+        pixels += faces.data
+        hashes += map(fingerprint, faces)
+    return {
+        "images": conform(np.frombuffer(pixels, np.uint8).reshape(-1, SIDE, SIDE, 1), size, channels),
+        "hashes": np.array(hashes, np.uint64),
+        "labels": np.array(labels, np.int32),
+        "splits": np.array(splits),
+    }
+
+
+def _label(row: Row) -> int:
+    if "emotion" not in row.cells:
+        return -1
+    cell = row.cells["emotion"]
+    number = whole_number(cell)
+    if number is not None and 0 <= number < len(FER2013_CLASSES):
+        return number
+    if (name := expression(cell)) in FER2013_CLASSES:
+        return FER2013_CLASSES.index(name)
+    if not cell:
+        return -1
+    raise row.error(f"unknown label {cell[:40]!r}: expected 0 to 6, or one of {', '.join(FER2013_CLASSES)}")
+
+
+def _faces(rows: list[Row]) -> np.ndarray:
+    values = parse_bytes([row.cells["pixels"] for row in rows], PIXELS)
+    if values is None:
+        values = np.array([_parse_carefully(row) for row in rows], np.uint8)
+    return values.reshape(-1, SIDE, SIDE, 1)
+
+
+def parse_bytes(cells: list[str], count: int) -> np.ndarray | None:
+    """uint8 (cells, count), or None unless every cell is `count` plain numbers up to 255 between spaces.
+
+    Works on all characters at once: each gets the value of the number that would end there, and the
+    values at the real ends are picked out.
+    """
+    text = np.frombuffer(" ".join(["  ", *cells, ""]).encode(), np.uint8)
+    digit = text - np.uint8(ord("0"))
+    is_digit = digit < 10
+    if not (is_digit | (text == ord(" "))).all():
+        return None
+    digit *= is_digit.view(np.uint8)
+    hundreds = digit[:-3] * is_digit[1:-2].view(np.uint8)  # not across a space
+    rest = digit[1:-2] * np.uint8(10) + digit[2:-1]
+    is_end = is_digit[2:-1] & ~is_digit[3:]
+    too_high = (hundreds > 2) | ((hundreds == 2) & (rest > 55))
+    pair = is_digit[:-1] & is_digit[1:]
+    if (too_high & is_end).any() or (pair[:-2] & pair[2:]).any():  # the second finds four digits in a row
+        return None
+    ends = np.flatnonzero(is_end)
+    numbers_so_far = np.searchsorted(ends, np.cumsum([len(cell) + 1 for cell in cells]))
+    if (np.diff(numbers_so_far, prepend=0) != count).any():
+        return None
+    return (hundreds * np.uint8(100) + rest).take(ends).reshape(-1, count)
+
+
+def _parse_carefully(row: Row) -> list[int]:
+    """Reads what the fast parser declines, such as `70.0`, or says what is wrong with it."""
+    words = row.cells["pixels"].strip("[]").replace(",", " ").split()
+    if len(words) != PIXELS:
+        hint = "; the row may be cut off" if len(words) < PIXELS else ""
+        raise row.error(f"{len(words)} pixels, but a face of {SIDE}×{SIDE} has {PIXELS}{hint}")
+    values = []
+    for word in words:
+        value = whole_number(word)
+        if value is None or not 0 <= value <= 255:
+            raise row.error(f"pixel {len(values)} is {word[:40]!r}, not a whole number from 0 to 255")
+        values.append(value)
+    return values

@@ -1,0 +1,202 @@
+"""The one definition of decoding, resizing and colour conversion, for training and prediction alike."""
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import xxhash
+from PIL import Image, ImageOps
+
+from fer_jax.data.signatures import HEAD, refuse_stand_in
+from fer_jax.errors import InputError
+
+MAX_PIXELS = 80_000_000
+MIXED_SIZE = 128  # for images of several sizes, when no size is asked for
+# Pillow knows more, but hands some of those to other programs.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
+)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def decode(path: str | os.PathLike[str]) -> np.ndarray:
+    """The upright picture in a file as uint8 (H, W, C): one channel if it is stored as grey, else RGB."""
+    try:
+        with Path(path).open("rb") as stream:
+            return decode_stream(stream, os.fspath(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
+def decode_stream(stream: io.BufferedIOBase, name: str) -> np.ndarray:
+    """As `decode`, from an open file that messages call `name`."""
+    too_large = f"{name} has more than {MAX_PIXELS:,} pixels, the limit for an image"
+    try:
+        image = Image.open(stream, formats=FORMATS)  # type: ignore[arg-type]
+        if image.width * image.height > MAX_PIXELS:  # known from the header, before any decoding
+            raise Image.DecompressionBombError
+        ImageOps.exif_transpose(image, in_place=True)
+        return _pixels(image)
+    except Image.DecompressionBombError as error:
+        raise InputError(too_large) from error
+    except Image.UnidentifiedImageError as error:
+        stream.seek(0)
+        refuse_stand_in(name, stream.read(HEAD))
+        raise InputError(f"{name} is not an image in a known format ({', '.join(FORMATS)})") from error
+    except Exception as error:  # Pillow's decoders raise all sorts on damaged files
+        raise InputError(f"{name} is an unreadable image: {error}") from error
+
+
+def _pixels(image: Image.Image) -> np.ndarray:
+    if image.mode == "F":
+        return _to_uint8(np.asarray(image))[..., None]
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
+        return _from_16_bits(np.asarray(image))[..., None]
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:  # the colours under transparent pixels are arbitrary
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+def _from_16_bits(values: np.ndarray) -> np.ndarray:
+    return (values.clip(0, 65535) >> 8).astype(np.uint8)
+
+
+def fingerprint(image: np.ndarray) -> int:
+    """A 64-bit hash of an (H, W, C) image. Grey hashes alike in one channel and in three."""
+    if image.shape[2] == 3 and all(np.array_equal(image[..., 0], image[..., c]) for c in (1, 2)):
+        image = image[..., :1]
+    height, width, _ = image.shape
+    return xxhash.xxh3_64_intdigest(np.ascontiguousarray(image).data, seed=height << 32 | width)
+
+
+def conform(images: Any, size: int | None, channels: int | None) -> np.ndarray:
+    """Images as uint8 (N, size, size, channels).
+
+    `images` is a batch, as (N, H, W) or (N, H, W, C) or (N, C, H, W), or a list of arrays, Pillow images
+    and paths. Floats run from 0 to 1 or from 0 to 255. None keeps the images' own size or channels.
+    """
+    if isinstance(images, str | os.PathLike | Image.Image):
+        raise InputError("images: expected a batch or a list, but got one image; put it in a list")
+    if isinstance(images, Sequence):
+        return gather(images, _as_image, size, channels, hashed=False)[0]
+    batch = np.asarray(images)
+    if batch.dtype.kind in "UO":
+        return conform(list(batch), size, channels)
+    if batch.ndim not in (3, 4) or (batch.ndim == 3 and batch.shape[2] in (1, 3, 4)):
+        raise InputError(
+            f"images: expected a batch as (N, H, W) or (N, H, W, C), but got shape {batch.shape}; "
+            "put a single image in a list"
+        )
+    batch = _channels_last(_to_uint8(batch))  # one scale for the whole batch, dark images included
+    _, height, width, depth = batch.shape
+    if (height, width, depth) == (size or height, size or width, channels or min(depth, 3)) and depth != 2:
+        return batch
+    return gather(batch, _without_alpha, size, channels, hashed=False)[0]
+
+
+def _as_image(item: Any) -> np.ndarray:
+    if isinstance(item, str | os.PathLike):
+        return decode(item)
+    if isinstance(item, Image.Image):
+        return _pixels(ImageOps.exif_transpose(item))
+    array = np.asarray(item)
+    if array.ndim not in (2, 3):
+        raise InputError(f"images: expected an image as (H, W) or (H, W, C), but got shape {array.shape}")
+    return _without_alpha(_channels_last(_to_uint8(array)[None])[0])
+
+
+def _without_alpha(image: np.ndarray) -> np.ndarray:
+    return _pixels(Image.fromarray(image)) if image.shape[2] == 4 else image
+
+
+def _channels_last(batch: np.ndarray) -> np.ndarray:
+    if 0 in batch.shape[1:]:
+        raise InputError(f"images: an image of shape {batch.shape[1:]} has no pixels")
+    if batch.ndim == 3:
+        return batch[..., None]
+    if batch.shape[3] in (1, 3, 4):
+        return batch
+    if batch.shape[1] in (1, 3, 4):
+        return np.moveaxis(batch, 1, 3)
+    raise InputError(f"images: an image of shape {batch.shape[1:]} has no axis of 1, 3 or 4 channels")
+
+
+def _to_uint8(values: np.ndarray) -> np.ndarray:
+    if values.dtype == np.uint8 or not values.size:
+        return values.astype(np.uint8, copy=False)
+    if values.dtype.kind in "USOcmM":
+        raise InputError(f"images: pixels must be numbers, not {values.dtype}")
+    low, high = float(values.min()), float(values.max())
+    if values.dtype == np.uint16 and high > 255:
+        return _from_16_bits(values)
+    if values.dtype.kind not in "iu" and low >= -0.001 and high <= 1.001:  # leave room for rounding
+        return np.rint(values.astype(np.float32) * 255).astype(np.uint8)
+    # Values that barely pass 1 are an overshoot of the first scale, not a black image on the second.
+    if not (low >= 0 and high <= 255) or (values.dtype.kind not in "iu" and high < 2):
+        raise InputError(f"images: pixels must run from 0 to 1 or 0 to 255, not from {low:g} to {high:g}")
+    return np.rint(values.astype(np.float32)).astype(np.uint8)
+
+
+def _fit(image: np.ndarray, size: int | None, channels: int | None) -> np.ndarray:
+    """Converts the colours of one (H, W, C) image, and stretches it to a square."""
+    height, width, depth = image.shape
+    if (height, width, depth) == (size or height, size or width, channels or depth):
+        return image
+    picture = Image.fromarray(image[..., 0] if depth == 1 else image)
+    if channels == 1:
+        picture = picture.convert("L")
+    if size:
+        picture = picture.resize((size, size), Image.Resampling.BILINEAR)  # antialiased when it shrinks
+    return np.atleast_3d(np.asarray(picture.convert("RGB") if channels == 3 else picture))
+
+
+def gather(
+    items: Sequence[T] | np.ndarray,
+    load: Callable[[T], np.ndarray],
+    size: int | None,
+    channels: int | None,
+    *,
+    hashed: bool = True,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Loads and conforms images on every core. Returns the batch, and the hashes of the originals."""
+    if channels not in (None, 1, 3) or (size is not None and size < 1):
+        raise InputError(f"images need a positive size and 1 or 3 channels, not {size} and {channels}")
+
+    def prepare(item: T) -> tuple[np.ndarray, int]:
+        image = load(item)
+        return _fit(image, size, channels), fingerprint(image) if hashed else 0
+
+    pixels, hashes = bytearray(), list[int]()  # a bytearray grows in place, where stacking would copy
+    shape: tuple[int, ...] = (size or 0, size or 0, channels or 1)
+    for image, digest in in_parallel(prepare, items):
+        if hashes and image.shape != shape:  # the images have no shape of their own: start over with one
+            size = size if image.shape[:2] == shape[:2] else MIXED_SIZE
+            channels = channels if image.shape[2] == shape[2] else 3
+            return gather(items, load, size, channels, hashed=hashed)
+        shape = image.shape
+        pixels += image.tobytes()
+        hashes.append(digest)
+    return np.frombuffer(pixels, np.uint8).reshape(len(hashes), *shape), np.array(hashes, np.uint64)
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T], chunk: int = 8) -> Iterator[R]:
+    """`map` on a thread for each core, in order, and never far ahead of the consumer."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    remaining = iter(items)
+    with ThreadPoolExecutor(cores) as pool:
+        pending = []
+        while part := list(islice(remaining, chunk)):
+            pending.append(pool.submit(list, map(function, part)))
+            if len(pending) > 2 * cores:
+                yield from pending.pop(0).result()
+        for future in pending:
+            yield from future.result()
