@@ -27,6 +27,19 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+def is_image(path: Path) -> bool:
+    """Whether a file claims to be an image by its name, or is one under another name."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    try:
+        with Image.open(path, formats=FORMATS):
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except (Image.UnidentifiedImageError, ValueError):
+        return False
+
+
 def decode(path: str | os.PathLike[str]) -> np.ndarray:
     """The upright picture in a file as uint8 (H, W, C): one channel if it is stored as grey, else RGB."""
     try:

@@ -22,7 +22,7 @@ POSES = np.array(
         [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0],
     ]
 )
-POSE_SPREAD = 0.27  # enough for neighbouring expressions to overlap a little
+POSE_SPREAD = 0.33  # enough for neighbouring expressions to overlap a little
 
 
 def read_synthetic(size: int | None, channels: int | None) -> Source:
