@@ -1,1 +1,49 @@
-"""fer-jax."""
+"""Facial expression recognition and small-image classification in JAX.
+
+Each name is imported on first use, so importing the package is instant and changes nothing in the process.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fer_jax.config import load_config as load_config
+    from fer_jax.data import load_dataset as load_dataset
+    from fer_jax.devices import setup as setup
+    from fer_jax.errors import DivergedError as DivergedError
+    from fer_jax.errors import InputError as InputError
+    from fer_jax.experiment.run import run as run
+    from fer_jax.features.words import BagOfVisualWords as BagOfVisualWords
+    from fer_jax.heads.local_svc import LocalSVC as LocalSVC
+    from fer_jax.inference.model import load as load
+    from fer_jax.training.dsd import dsd as dsd
+    from fer_jax.training.state import create_state as create_state
+    from fer_jax.training.step import eval_step as eval_step
+    from fer_jax.training.step import train_step as train_step
+
+_HOMES = {
+    "BagOfVisualWords": "features.words",
+    "DivergedError": "errors",
+    "InputError": "errors",
+    "LocalSVC": "heads.local_svc",
+    "create_state": "training.state",
+    "dsd": "training.dsd",
+    "eval_step": "training.step",
+    "load": "inference.model",
+    "load_config": "config",
+    "load_dataset": "data",
+    "run": "experiment.run",
+    "setup": "devices",
+    "train_step": "training.step",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fer_jax' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"fer_jax.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

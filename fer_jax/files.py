@@ -1,11 +1,19 @@
-"""Where caches live, and writes that a crash cannot leave half done."""
+"""Where caches live, and how things are stored: JSON and safetensors, versioned, never half written."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import platformdirs
+import safetensors.numpy
+
+from fer_jax.errors import InputError
+
+FORMAT = 1  # of everything in a run's folder
 
 
 def cache_dir(name: str) -> Path:
@@ -22,3 +30,41 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Stores a document, stamped with the format's version."""
+    with replacing(path) as draft:
+        draft.write_text(json.dumps({"format": FORMAT, **content}, indent=1) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        version = int(content.pop("format"))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} cannot be read as a file of fer-jax: {error!r}") from None
+    if version > FORMAT:
+        raise InputError(f"{path} has format {version}, but this fer-jax reads up to {FORMAT}: upgrade it")
+    return content
+
+
+def write_bundle(stem: Path, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """Stores `stem.safetensors`, and then `stem.json`, whose presence says that both are whole."""
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(stem.with_suffix(".safetensors")) as draft:
+        draft.write_bytes(
+            safetensors.numpy.save({name: np.asarray(a, order="C") for name, a in arrays.items()})
+        )
+    write_json(stem.with_suffix(".json"), description)
+
+
+def read_bundle(stem: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    return read_json(stem.with_suffix(".json")), read_arrays(stem.with_suffix(".safetensors"))
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        return safetensors.numpy.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} cannot be read as safetensors: {error}") from None

@@ -1,0 +1,81 @@
+"""The `fer-jax` command: arguments in, text out."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+
+from fer_jax.cli import commands
+from fer_jax.errors import DivergedError, InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if rest and options.command is not commands.train:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    logger = logging.getLogger("fer_jax")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO)
+    try:
+        options.overrides = _overrides(rest)
+        print(options.command(options))
+    except (InputError, DivergedError, OSError) as error:
+        print(f"fer-jax: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("fer-jax: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "fer-jax", description="Facial expression recognition and small-image classification."
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(
+        command: commands.Command, *, model: bool = False, data: bool = False, json: bool = False
+    ) -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(
+            command.__name__, help=command.__doc__, description=command.__doc__, allow_abbrev=False
+        )
+        sub.set_defaults(command=command)
+        if model:
+            sub.add_argument(
+                "--model", metavar="RUN", help="a finished run's folder (default: the bundled face model)"
+            )
+        if data:
+            sub.add_argument("data", metavar="DATA", help="a file, a folder, or tfds:NAME")
+            sub.add_argument("--votes", metavar="FILE", help="FER+ votes to use with fer2013.csv")
+        if json:
+            sub.add_argument("--json", action="store_true", help="print JSON instead of text")
+        return sub
+
+    train = add(commands.train)
+    train.add_argument(
+        "--config", required=True, metavar="NAME[:VARIANTS]", help="a preset, or a config file's path"
+    )
+    train.add_argument("--workdir", metavar="FOLDER", help="the run's folder (default: runs/NAME)")
+    train.epilog = "Set any config field as in --config.data.path=fer2013.csv or --config.train.epochs=20."
+    add(commands.audit, data=True, json=True)
+    add(commands.evaluate, model=True, data=True, json=True)
+    add(commands.features, model=True, data=True).add_argument("out", metavar="OUT.npz")
+    return parser
+
+
+def _overrides(words: list[str]) -> dict[str, str]:
+    """Reads `--config.a.b=value`, `--config.a.b value`, and `--config.a.b` alone for true."""
+    overrides: dict[str, str] = {}
+    while words:
+        word = words.pop(0)
+        if not word.startswith("--config."):
+            raise InputError(
+                f"{word} is not an option of train. Fields are set as in --config.train.epochs=20"
+            )
+        name, equals, text = word.removeprefix("--config.").partition("=")
+        overrides[name] = (
+            text if equals else words.pop(0) if words and not words[0].startswith("--") else "true"
+        )
+    return overrides

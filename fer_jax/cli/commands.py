@@ -1,0 +1,56 @@
+"""Each command returns its text, and imports what it needs only when it runs, so that `--help` is instant."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+import fer_jax
+from fer_jax.errors import InputError
+
+Command = Callable[[Namespace], str]
+
+
+def train(options: Namespace) -> str:
+    """Train, score and save a model. The same command resumes an interrupted run."""
+    from fer_jax.config import override
+    from fer_jax.report.text import describe_run
+
+    config = override(fer_jax.load_config(options.config), options.overrides)
+    default = Path(options.config).name.replace(".py", "").replace(":", "-").replace(",", "-")
+    folder = Path(options.workdir or f"runs/{default}").expanduser()
+    results = fer_jax.run(config, folder)
+    plots = ", ".join(str(path) for path in sorted(folder.glob("*.png")))
+    return f"{describe_run(results)}\nRun: {folder}\nPlots: {plots}"
+
+
+def audit(options: Namespace) -> str:
+    """Count a data set's samples, and find repeats, conflicts and leaks between its splits."""
+    from fer_jax.data import audit, read
+
+    report = audit.audit(read(options.data, votes=options.votes))
+    return json.dumps(report, indent=1) if options.json else audit.describe(report)
+
+
+def evaluate(options: Namespace) -> str:
+    """Score a model on a data set's test split, or on all of it if it has none."""
+    fer_jax.setup()
+    from fer_jax.inference import evaluation
+    from fer_jax.report.text import describe_evaluation
+
+    model = fer_jax.load(options.model)
+    score = evaluation.evaluate(model, evaluation.read_for(model, options.data, options.votes))
+    return json.dumps(score, indent=1) if options.json else describe_evaluation(score)
+
+
+def features(options: Namespace) -> str:
+    """Write a model's features for every sample, with labels and ids, to a NumPy .npz file."""
+    if not options.out.lower().endswith(".npz"):  # or swapped arguments would overwrite the data
+        raise InputError(f"{options.out}: the output must be a file that ends in .npz")
+    fer_jax.setup()
+    from fer_jax.inference import evaluation
+
+    model = fer_jax.load(options.model)
+    source = evaluation.read_for(model, options.data, options.votes)
+    evaluation.write_features(model, source, Path(options.out))
+    return f"Wrote the features of {len(source.samples):,} samples to {options.out}"

@@ -1,0 +1,111 @@
+"""Every config field, with its default and the values that it accepts. docs/configs.md says what each means."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Rule(NamedTuple):
+    kind: type  # of the value, or of each item of a list
+    accepts: Callable[[Any], bool]
+    wants: str
+    many: bool = False
+
+
+def number(
+    low: float, high: float = math.inf, *, kind: type = float, above: bool = False, below: bool = False
+) -> Rule:
+    def accepts(value: float) -> bool:
+        return (
+            math.isfinite(value)
+            and low <= value <= high
+            and not (above and value == low)
+            and not (below and value == high)
+        )
+
+    wants = f"a {'whole ' * (kind is int)}number {'above' if above else 'of at least'} {low}"
+    return Rule(
+        kind, accepts, wants + (f" and {'below' if below else 'at most'} {high}" if high < math.inf else "")
+    )
+
+
+def one_of(*choices: Any) -> Rule:
+    return Rule(type(choices[0]), lambda value: value in choices, "one of " + ", ".join(map(str, choices)))
+
+
+def list_of(rule: Rule) -> Rule:
+    return rule._replace(many=True, wants=f"a list, each item {rule.wants}")
+
+
+TEXT = Rule(str, lambda _: True, "text")
+SWITCH = one_of(True, False)
+COUNT, WHOLE = number(1, kind=int), number(0, kind=int)
+POSITIVE, FRACTION = number(0, above=True), number(0, 1, below=True)
+HEAD = one_of("softmax", "svm", "linear_svm", "local_svm")
+SIDE = number(8, 1024, kind=int)
+
+# A default of None means that the field may stay empty.
+FIELDS: dict[str, tuple[Any, Rule]] = {
+    "seed": (0, number(0, 2**31 - 1, kind=int)),
+    "data.path": (None, TEXT),
+    "data.votes": (None, TEXT),
+    "data.rule": (None, one_of("majority", "distribution")),
+    "data.protocol": ("auto", one_of("auto", "paper_split")),
+    "data.folds": (None, number(2, 100, kind=int)),
+    "data.limit": (None, COUNT),
+    "data.size": (48, SIDE),
+    "data.channels": (1, one_of(1, 3)),
+    "data.clean": (False, SWITCH),
+    "data.score_test": (True, SWITCH),
+    "model.name": ("gap_cnn", TEXT),
+    "model.weights": ("", TEXT),
+    "model.size": (None, SIDE),
+    "model.frozen": ((), list_of(TEXT)),
+    "model.views": ("single", one_of("single", "mirror", "ten")),
+    "augment.flip": ("none", one_of("none", "random", "alternate")),
+    "augment.rotation": (0.0, number(0, 3.15)),
+    "augment.zoom": (0.0, FRACTION),
+    "augment.shift": (0.0, FRACTION),
+    "augment.contrast": (0.0, FRACTION),
+    "augment.brightness": (0.0, FRACTION),
+    "augment.erase": (0.0, number(0, 1)),
+    "train.epochs": (10, WHOLE),
+    "train.batch_size": (64, COUNT),
+    "train.micro_batch": (None, COUNT),
+    "train.optimizer": ("adam", one_of("adam", "sgd", "rmsprop", "adagrad", "muon")),
+    "train.learning_rate": (1e-3, POSITIVE),
+    "train.muon_rate": (0.06, POSITIVE),
+    "train.momentum": (0.9, FRACTION),
+    "train.weight_decay": (0.0, number(0)),
+    "train.schedule": ("constant", one_of("constant", "linear", "plateau")),
+    "train.warmup": (0.0, FRACTION),
+    "train.patience": (10, COUNT),
+    "train.drop": (0.1, number(0, 1, above=True)),
+    "train.label_smoothing": (0.0, FRACTION),
+    "train.class_weights": (False, SWITCH),
+    "train.balanced_sampling": (False, SWITCH),
+    "train.keep": ("best", one_of("best", "last")),
+    "train.precision": ("auto", one_of("auto", "bfloat16", "float32")),
+    "train.checkpoint_seconds": (10.0, number(0)),
+    "train.profile": (False, SWITCH),
+    "dsd.phases": ("", TEXT),
+    "dsd.sparsity": (0.5, FRACTION),
+    "dsd.spare": ((), list_of(TEXT)),
+    "dsd.scan": ((), list_of(FRACTION)),
+    "dsd.tolerance": (0.005, FRACTION),
+    "dsd.restart": (1.0, POSITIVE),
+    "head.name": ("softmax", one_of("best", "softmax", "svm", "linear_svm", "local_svm")),
+    "head.compare": (("softmax",), list_of(HEAD)),
+    "head.C": ((), list_of(POSITIVE)),
+    "head.gamma": ((), list_of(POSITIVE)),
+    "head.neighbors": ((), list_of(COUNT)),
+}
+
+# Fields of the networks' own classes. One that stays empty keeps the network's default.
+NETWORK_FIELDS: dict[str, Rule] = {
+    "dropout": FRACTION,
+    "stem": COUNT,
+    "widths": list_of(COUNT),
+    "depths": list_of(WHOLE),
+}
+FIELDS |= {f"model.{name}": (None, rule) for name, rule in NETWORK_FIELDS.items()}

@@ -1,0 +1,95 @@
+"""The process-wide set-up, and how work is spread over the local devices."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import platform
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import joblib
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from fer_jax.files import cache_dir
+
+AXIS = "batch"
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+@functools.cache
+def setup() -> None:
+    """Tunes this process for training. Call it before any other use of JAX; your own JAX settings win.
+
+    It makes one CPU device a core, turns on JAX's compilation cache, and has the allocator keep freed memory.
+    """
+    if jax.config.jax_num_cpu_devices < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        with contextlib.suppress(RuntimeError):  # JAX has started already, and keeps its devices
+            jax.config.update("jax_num_cpu_devices", joblib.cpu_count(only_physical_cores=True))
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir("xla")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    if platform.libc_ver()[0] == "glibc":  # or each step pays page faults for its buffers anew
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def mesh(parts: int | None = None) -> Mesh:
+    """As many local devices as divide `parts` evenly, or all of them."""
+    devices = jax.local_devices()
+    count = max(n for n in range(1, len(devices) + 1) if parts is None or parts % n == 0)
+    return Mesh(np.array(devices[:count]), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def varying_axes(array: jax.Array) -> frozenset[Hashable]:
+    """The axes of a surrounding `shard_map` along which `array` is known to differ between devices."""
+    return jax.typeof(array).manual_axis_type.varying
+
+
+def vary(tree: Any, *axes: Hashable) -> Any:
+    """Marks arrays as each device's own, so that `shard_map` does not sum their gradients by itself."""
+
+    def mark(array: jax.Array) -> jax.Array:
+        missing = tuple(set(axes) - varying_axes(array))
+        return jax.lax.pcast(array, missing, to="varying") if missing else array
+
+    return jax.tree.map(mark, tree)
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def describe() -> str:
+    devices = jax.local_devices()
+    return f"{len(devices)} × {devices[0].device_kind}"
+
+
+def batched(function: Callable[[Any, jax.Array], Any], pixels: int) -> Callable[[Any, np.ndarray], Any]:
+    """Turns `function(constants, batch)` into one that takes any number of images, of about `pixels` each.
+
+    It compiles once, for batches of one size spread over the devices. The last is padded, and none is dropped.
+    """
+    devices = mesh()
+    size = devices.size * max(1, (2**15 if on_cpu() else 2**20) // pixels)
+    spread = jax.jit(
+        jax.shard_map(function, mesh=devices, in_specs=(P(), P(AXIS)), out_specs=P(AXIS), check_vma=False)
+    )
+
+    def over_all(constants: Any, images: np.ndarray) -> Any:
+        constants = jax.device_put(constants, NamedSharding(devices, P()))
+        results: list[Any] = []
+        for start in range(0, max(len(images), 1), size):
+            batch = np.asarray(images[start : start + size])
+            results.append(
+                spread(constants, np.pad(batch, [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1)))
+            )
+            if len(results) > 1:  # one batch stays in flight while the next is prepared
+                results[-2] = jax.device_get(results[-2])
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(images)], *results)
+
+    return over_all

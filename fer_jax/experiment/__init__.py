@@ -1,0 +1,1 @@
+"""A config becomes a run: splits, training, heads, scores and files."""

@@ -1,0 +1,81 @@
+"""A run's folder belongs to one config, one data set and one process."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+from ml_collections import ConfigDict
+
+from fer_jax import files
+from fer_jax.config import flatten, preset
+from fer_jax.data import Source
+from fer_jax.errors import InputError
+
+LOCK = ".lock"
+# These change no result. The data may move, since it is known by its content.
+_FREE_FIELDS = {"data.path", "data.votes", "train.checkpoint_seconds", "train.profile"}
+
+
+def check(folder: Path, config: ConfigDict, source: Source | None = None) -> None:
+    """Refuses a folder that holds anything but a run of this config, on this data if given. Changes nothing."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file: --workdir must be a new folder, or that of this run")
+    try:
+        stored = files.read_json(folder / "config.json")
+        fingerprint = stored.pop("data_fingerprint")
+    except (InputError, KeyError) as error:
+        names = sorted(entry.name for entry in folder.iterdir() if not _is_ours_or_litter(entry.name))
+        if names:
+            cause = f" ({error})" if "config.json" in names and isinstance(error, InputError) else ""
+            raise InputError(
+                f"{folder} holds other files, such as {names[0]}{cause}: choose a new or empty --workdir"
+            ) from None
+        return
+    before, now = flatten(preset(flatten(stored))), flatten(config)
+    if changed := [name for name in now if name not in _FREE_FIELDS and before[name] != now[name]]:
+        differences = "; ".join(f"{name} was {before[name]!r} and is now {now[name]!r}" for name in changed)
+        raise InputError(
+            f"{folder} holds the run of another config ({differences}): choose another --workdir"
+        )
+    if source and fingerprint != _fingerprint(source):
+        raise InputError(
+            f"{folder} holds a run on other data: the images, labels or splits in {source.path} are not those that "
+            f"{before['data.path']} had when it began. Choose another --workdir"
+        )
+
+
+@contextmanager
+def claimed(folder: Path, config: ConfigDict, source: Source) -> Iterator[None]:
+    """Holds the folder for this run, and records what the run is."""
+    check(folder, config, source)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / LOCK, blocking=False).acquire()
+    except filelock.Timeout:
+        raise InputError(f"{folder} is in use by another launch") from None
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror}") from None
+    with lock:
+        check(folder, config, source)  # another launch may have come and gone in between
+        files.write_json(
+            folder / "config.json", config.to_dict() | {"data_fingerprint": _fingerprint(source)}
+        )
+        yield
+
+
+def _is_ours_or_litter(name: str) -> bool:
+    """A launch that was killed before it had stored its config leaves the lock, and perhaps a draft."""
+    return name in (LOCK, ".DS_Store", "Thumbs.db", "desktop.ini") or (
+        name.startswith(".") and name.endswith(".config.json")
+    )
+
+
+def _fingerprint(source: Source) -> str:
+    samples, digest = source.samples, hashlib.sha256(repr((source.classes, list(source.splits))).encode())
+    for column in samples.hashes, samples.labels, samples.targets, samples.groups, *source.splits.values():
+        digest.update(b"" if column is None else column.tobytes())
+    return digest.hexdigest()[:32]

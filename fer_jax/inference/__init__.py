@@ -1,0 +1,1 @@
+"""The saved model, and what it does with images."""

@@ -1,0 +1,76 @@
+"""A saved model on a data set: its score, or its features for other tools."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fer_jax import files
+from fer_jax.data import Source, read
+from fer_jax.data.classes import match
+from fer_jax.errors import InputError
+from fer_jax.inference.model import Model
+from fer_jax.metrics import score
+
+
+def read_for(model: Model, path: str, votes: str | None = None) -> Source:
+    """A data set, at the size and in the colours that the model was trained on."""
+    return read(path, votes=votes, size=model.network.inputs.size, channels=model.network.inputs.channels)
+
+
+def evaluate(model: Model, source: Source) -> dict[str, Any]:
+    """The score on the data's test split, or on all of it if it has none. Classes are matched by name."""
+    split = "test" if "test" in source.splits else "all"
+    rows = source.splits.get("test", np.arange(len(source.samples)))
+    labelled = rows[source.samples.labels[rows] >= 0]
+    if not len(labelled):
+        raise InputError(
+            f"{source.path} has no labels{' in its test split' * (split == 'test')}, so it cannot be scored"
+        )
+    in_model, labels = match(source.classes, model.classes), source.samples.labels[labelled]
+    counts = np.bincount(labels, minlength=len(source.classes))
+    unknown = {
+        name: int(count)
+        for name, count, index in zip(source.classes, counts, in_model, strict=True)
+        if count and index < 0
+    }
+    samples = source.samples.take(labelled[in_model[labels] >= 0])
+    if not len(samples):
+        raise InputError(
+            f"the model knows none of the classes in {source.path} ({', '.join(unknown)}), only {', '.join(model.classes)}"
+        )
+
+    seen, notes = model.has_seen(samples.hashes), list(source.notes)
+    if len(labelled) < len(rows):
+        notes.append(f"{len(rows) - len(labelled):,} images have no label, and are left out.")
+    if unknown:
+        listed = ", ".join(f"{name} ({count:,} images)" for name, count in unknown.items())
+        notes.append(f"The model does not know these classes, which are left out: {listed}.")
+    if seen.any():
+        notes.append(f"The model has trained on {seen.sum():,} of these {len(seen):,} images.")
+    predictions = model.predict_proba(samples.images).argmax(1)
+    result = score(in_model[samples.labels], predictions, model.classes, groups=samples.groups, seen=seen)
+    return result | {
+        "split": split,
+        "classes": model.classes,
+        "unknown_classes": unknown,
+        "seen": int(seen.sum()),
+        "notes": notes,
+    }
+
+
+def write_features(model: Model, source: Source, path: Path) -> None:
+    """An .npz of every sample's `features`, `labels` (indices into `classes`, or -1), `ids` and `splits`."""
+    samples = source.samples
+    splits = np.full(len(samples), "", "U10")
+    for name, rows in source.splits.items():
+        splits[rows] = name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with files.replacing(path) as draft, draft.open("wb") as file:
+        columns = {
+            "labels": samples.labels,
+            "ids": samples.ids.astype(str),
+            "splits": splits,
+            "classes": source.classes,
+        }
+        np.savez(file, features=model.features(samples.images), **columns)

@@ -1,0 +1,114 @@
+"""The one convolution that every network uses."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fer_jax import kernels
+from fer_jax.kernels import custom_call, vector, winograd
+
+Padding = tuple[tuple[int, int], tuple[int, int]]  # (above, below), (left, right)
+
+
+def conv(
+    x: Array,
+    kernel: Array,
+    bias: Array | None = None,
+    *,
+    stride: int = 1,
+    padding: int | None = None,
+    relu: bool = False,
+    dtype: Any = jnp.float32,
+) -> Array:
+    """Convolves NHWC images with a square HWIO kernel. Padding is half the kernel unless given.
+
+    Products are computed in `dtype` where the device gains from it. On a CPU the result is float32.
+    """
+    size = kernel.shape[0]
+    padding = size // 2 if padding is None else padding
+    pads = ((padding, padding), (padding, padding))
+    bias = jnp.zeros_like(kernel[0, 0, 0]) if bias is None else bias
+
+    if not kernels.tuned() or math.ceil(size / stride) > winograd.MAX_KERNEL:
+        layout = ("NHWC", "HWIO", "NHWC")
+        y = lax.conv_general_dilated(
+            x.astype(dtype), kernel.astype(dtype), (stride, stride), pads, None, None, layout
+        )
+        y += bias.astype(dtype)
+        return jax.nn.relu(y) if relu else y
+
+    x, kernel, bias = custom_call.alike(x, kernel, bias)
+    if stride > 1:
+        x, kernel, pads = *_fold_stride(x, kernel, stride, padding), ((0, 0), (0, 0))
+    lanes, (inputs, outputs) = vector.processor().lanes, kernel.shape[2:]
+    more_inputs, more_outputs = -inputs % lanes if inputs > lanes else 0, -outputs % lanes
+    x, kernel, bias = (
+        _extend(x, more_inputs),
+        _extend(kernel, more_inputs, more_outputs),
+        _extend(bias, more_outputs),
+    )
+    bfloat16 = jnp.dtype(dtype) == jnp.bfloat16 and vector.processor().bfloat16
+    return _convolve(x, kernel, bias, pads, bfloat16, relu)[..., :outputs]
+
+
+def _extend(x: Array, *zeros: int) -> Array:
+    """Appends zeros to the last axes."""
+    return jnp.pad(x, [(0, 0)] * (x.ndim - len(zeros)) + [(0, count) for count in zeros])
+
+
+def _fold_stride(x: Array, kernel: Array, stride: int, padding: int) -> tuple[Array, Array]:
+    """The same convolution at stride 1: each stride × stride square of pixels becomes one deep pixel."""
+    size, _, inputs, outputs = kernel.shape
+    taps, kept = math.ceil(size / stride), min(size, stride)  # a small kernel never sees the rest of a square
+    down, across = ((side + 2 * padding - size) // stride + taps for side in x.shape[1:3])
+    edges = [
+        (padding, cells * stride - padding - side, 0)
+        for cells, side in zip((down, across), x.shape[1:3], strict=True)
+    ]
+    x = lax.pad(x, 0.0, [(0, 0, 0), *edges, (0, 0, 0)]).reshape(-1, down, stride, across, stride, inputs)
+    x = x[:, :, :kept, :, :kept].swapaxes(2, 3).reshape(len(x), down, across, -1)
+    kernel = _extend(kernel, taps * kept - size, taps * kept - size, 0, 0)
+    kernel = kernel.reshape(taps, kept, taps, kept, inputs, outputs).swapaxes(1, 2)
+    return x, kernel.reshape(taps, taps, -1, outputs)
+
+
+def _problem(x: Array, kernel: Array, pads: Padding, bfloat16: bool, relu: bool = False) -> winograd.Problem:
+    size = kernel.shape[0]
+    height, width = (side + sum(pad) - size + 1 for side, pad in zip(x.shape[1:3], pads, strict=True))
+    output = (len(x), height, width, kernel.shape[3])
+    return winograd.Problem(x.shape, output, size, (pads[0][0], pads[1][0]), bfloat16, relu)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5))
+def _convolve(x: Array, kernel: Array, bias: Array, pads: Padding, bfloat16: bool, relu: bool) -> Array:
+    problem = _problem(x, kernel, pads, bfloat16, relu)
+    return custom_call.call(winograd.convolve, problem, [x, kernel, bias], [problem.output])[0]
+
+
+def _forward(
+    x: Array, kernel: Array, bias: Array, pads: Padding, bfloat16: bool, relu: bool
+) -> tuple[Array, Any]:
+    y = _convolve(x, kernel, bias, pads, bfloat16, relu)
+    return y, (x, kernel, y if relu else None)
+
+
+def _backward(pads: Padding, bfloat16: bool, relu: bool, saved: Any, error: Array) -> tuple[Array, ...]:
+    x, kernel, y = saved
+    error = jnp.where(y > 0, error, 0) if relu else error
+    problem = _problem(x, kernel, pads, bfloat16)
+    gradients = custom_call.call(winograd.gradients, problem, [x, error], [kernel.shape, kernel.shape[3:]])
+
+    # The input's gradient is the error convolved with the kernel turned around.
+    reach, inputs = kernel.shape[0] - 1, kernel.shape[2]
+    turned = _extend(kernel[::-1, ::-1].swapaxes(2, 3), -inputs % vector.processor().lanes)
+    (above, below), (left, right) = pads
+    pads = (reach - above, reach - below), (reach - left, reach - right)
+    back = _convolve(error, turned, jnp.zeros_like(turned[0, 0, 0]), pads, bfloat16, False)
+    return back[..., :inputs], *gradients
+
+
+_convolve.defvjp(_forward, _backward)

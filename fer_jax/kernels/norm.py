@@ -1,0 +1,133 @@
+"""The two passes of batch normalisation: each channel's moments, then scale, shift and activation in one."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fer_jax import kernels
+from fer_jax.kernels import custom_call, vector
+from fer_jax.kernels.vector import Code, Pointer, Value
+
+ACTIVATIONS: dict[str | None, Callable[[Array], Array]] = {
+    None: lambda x: x,
+    "relu": jax.nn.relu,
+    "gelu": functools.partial(jax.nn.gelu, approximate=True),
+}
+
+
+def moments(x: Array) -> Array:
+    """The mean and the mean square of each channel, stacked, in float32."""
+    if _fits(x):
+        return _moments(*custom_call.alike(x))
+    x = x.astype(jnp.float32).reshape(-1, x.shape[-1])
+    return jnp.stack([x.mean(0), (x * x).mean(0)])
+
+
+def scale_and_activate(x: Array, scale: Array, shift: Array, activation: str | None) -> Array:
+    """`activation(x * scale + shift)`, with a scale and a shift for each channel."""
+    if _fits(x):
+        return _activate(*custom_call.alike(x, scale, shift), activation)
+    return ACTIVATIONS[activation](x * scale + shift).astype(x.dtype)
+
+
+def _fits(x: Array) -> bool:
+    return kernels.tuned() and x.shape[-1] % vector.processor().lanes == 0
+
+
+@jax.custom_vjp
+def _moments(x: Array) -> Array:
+    return custom_call.call(sum_powers, x.shape, [x], [(2, x.shape[-1])])[0] * (x.shape[-1] / x.size)
+
+
+def _moments_backward(x: Array, error: Array) -> tuple[Array]:
+    error = error * (x.shape[-1] / x.size)
+    return (error[0] + 2 * error[1] * x,)
+
+
+_moments.defvjp(lambda x: (_moments(x), x), _moments_backward)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
+def _activate(x: Array, scale: Array, shift: Array, activation: str | None) -> Array:
+    return custom_call.call(activate, (x.shape, activation), [x, scale, shift], [x.shape])[0]
+
+
+def _activate_backward(activation: str | None, saved: tuple[Array, ...], error: Array) -> tuple[Array, ...]:
+    x, scale, _ = saved
+    shapes = [x.shape, (2, *scale.shape)]
+    back, sums = custom_call.call(activate_gradients, (x.shape, activation), [*saved, error], shapes)
+    return back, sums[0], sums[1]
+
+
+_activate.defvjp(lambda *args: (_activate(*args), args[:3]), _activate_backward)
+
+
+def sum_powers(code: Code, shape: tuple[int, ...], x: Pointer, sums: Pointer) -> None:
+    for place, _, add in _summing(code, shape, sums):
+        value = (x + place).load()
+        add(value, value * value)
+
+
+def activate(code: Code, spec: Any, x: Pointer, scale: Pointer, shift: Pointer, out: Pointer) -> None:
+    shape, activation = spec
+    for pixel in code.range(math.prod(shape), shape[-1]):
+        for channel in code.range(shape[-1], code.cpu.lanes):
+            z = (x + pixel + channel).load() * (scale + channel).load() + (shift + channel).load()
+            (out + pixel + channel).store(_value_and_slope(code, activation, z)[0])
+
+
+def activate_gradients(
+    code: Code,
+    spec: Any,
+    x: Pointer,
+    scale: Pointer,
+    shift: Pointer,
+    error: Pointer,
+    back: Pointer,
+    sums: Pointer,
+) -> None:
+    shape, activation = spec
+    for place, channel, add in _summing(code, shape, sums):
+        value, factor = (x + place).load(), (scale + channel).load()
+        _, slope = _value_and_slope(code, activation, value * factor + (shift + channel).load())
+        inner = (error + place).load() * slope
+        (back + place).store(inner * factor)
+        add(inner * value, inner)
+
+
+def _value_and_slope(code: Code, activation: str | None, z: Value) -> tuple[Value, Value]:
+    zero, one = code.constant(0.0), code.constant(1.0)
+    if activation == "relu":
+        return code.maximum(z, zero), code.where(z > zero, one, zero)
+    if activation == "gelu":  # the tanh form, with (1 + tanh u) / 2 = sigmoid 2u
+        linear, cubic = math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715
+        square = z * z
+        gate = code.sigmoid(z * (square * cubic + linear))
+        return z * gate, z * gate * (one - gate) * (square * (3 * cubic) + linear) + gate
+    return z, one
+
+
+def _summing(code: Code, shape: tuple[int, ...], sums: Pointer) -> Iterator[tuple[Value, Value, Any]]:
+    """Loops over an array's vectors: the place, the channel, and a function that adds to that channel's two sums.
+
+    A row of pixels is summed in registers first, which is faster and rounds less.
+    """
+    channels, row = shape[-1], math.prod(shape[-2:])
+    for word in code.range(2 * channels, code.cpu.lanes):
+        (sums + word).store(code.constant(0.0))
+    for start in code.range(math.prod(shape), row):
+        for channel in code.range(channels, code.cpu.lanes):
+            partial = [code.variable(code.constant(0.0)) for _ in range(2)]
+            for pixel in code.range(row, channels):
+                yield start + pixel + channel, channel, functools.partial(_add_to, partial)
+            _add_to([sums + channel, sums + channel + channels], *(part.load() for part in partial))
+
+
+def _add_to(totals: list[Pointer], *values: Value) -> None:
+    for total, value in zip(totals, values, strict=True):
+        total.store(total.load() + value)

@@ -1,0 +1,81 @@
+"""Max pooling."""
+
+import functools
+from typing import Any
+
+import flax.linen as nn
+import jax
+from jax import Array
+
+from fer_jax import kernels
+from fer_jax.kernels import custom_call, vector
+from fer_jax.kernels.vector import Code, Pointer, Value
+
+Shape = tuple[int, ...]
+
+
+def max_pool(x: Array, size: int = 2, stride: int = 2, padding: tuple[int, int] = (0, 0)) -> Array:
+    """Pools NHWC images. Of equal values, the first takes the gradient."""
+    if kernels.tuned() and x.shape[3] % vector.processor().lanes == 0:
+        return _pool(*custom_call.alike(x), (size, stride, padding))
+    return nn.max_pool(x, (size, size), (stride, stride), (padding, padding))
+
+
+Window = tuple[int, int, tuple[int, int]]  # size, stride, and padding before and after
+
+
+def _pooled(shape: Shape, window: Window) -> Shape:
+    (batch, height, width, channels), (size, stride, padding) = shape, window
+    return batch, *((side + sum(padding) - size) // stride + 1 for side in (height, width)), channels
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _pool(x: Array, window: Window) -> Array:
+    return custom_call.call(pool, (x.shape, window), [x], [_pooled(x.shape, window)])[0]
+
+
+def _backward(window: Window, x: Array, error: Array) -> Any:
+    return tuple(custom_call.call(unpool, (x.shape, window), [x, error], [x.shape]))
+
+
+_pool.defvjp(lambda x, window: (_pool(x, window), x), _backward)
+
+
+def pool(code: Code, spec: tuple[Shape, Window], x: Pointer, out: Pointer) -> None:
+    for sample in code.range(spec[0][0]):
+        for output, inputs in _windows(code, *spec, sample):
+            (out + output).store(functools.reduce(code.maximum, [(x + place).load() for place in inputs]))
+
+
+def unpool(code: Code, spec: tuple[Shape, Window], x: Pointer, error: Pointer, back: Pointer) -> None:
+    batch, height, width, channels = spec[0]
+    for sample in code.range(batch):
+        for word in code.range(height * width * channels, code.cpu.lanes):
+            (back + sample * (height * width * channels) + word).store(code.constant(0.0))
+        for output, inputs in _windows(code, *spec, sample):
+            values = [(x + place).load() for place in inputs]
+            top, unclaimed = functools.reduce(code.maximum, values), (error + output).load()
+            for place, value in zip(inputs, values, strict=True):
+                share = code.where(top > value, code.constant(0.0), unclaimed)
+                (back + place).store((back + place).load() + share)
+                unclaimed = unclaimed - share
+
+
+def _windows(code: Code, shape: Shape, window: Window, sample: Value) -> Any:
+    """Loops over one image's output vectors: where each goes, and where its window's vectors are."""
+    (_, height, width, channels), (size, stride, (before, _)) = shape, window
+    _, down, across, _ = _pooled(shape, window)
+
+    def lines(index: Value, length: int) -> list[Value]:
+        """A line outside the image is replaced by one inside the same window, which changes no maximum."""
+        first = index * stride - before
+        return [code.where((first + i).within(length), first + i, first + before) for i in range(size)]
+
+    for row in code.range(down):
+        for column in code.range(across):
+            pixels = [
+                (sample * height + i) * width + j for i in lines(row, height) for j in lines(column, width)
+            ]
+            for channel in code.range(channels, code.cpu.lanes):
+                output = ((sample * down + row) * across + column) * channels + channel
+                yield output, [pixel * channels + channel for pixel in pixels]

@@ -1,0 +1,339 @@
+"""Winograd's convolution and its kernel gradient, as CPU kernels (Lavin and Gray, arXiv:1509.09308).
+
+A tile of outputs is `Aᵀ[(G g Gᵀ) ⊙ (Bᵀ d B)]A` for a kernel g and a patch d. Summed over channels, each point
+of the ⊙ is one matrix product, and a 4×4 tile of a 3×3 convolution takes 36 multiplications instead of 144.
+Tiles go through transform, product and inverse transform in blocks that stay in a core's cache.
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fer_jax.kernels.vector import Code, Pointer, Processor, Value
+
+# Interpolation points by patch side, besides infinity. In bfloat16, those for side 6 err by 0.9% where the
+# textbook's 0, ±1, ±2 err by 2.2%.
+POINTS = {
+    1: [],
+    2: [0],
+    3: [1, -1],
+    4: [1, -1, 0],
+    5: [1 / 3, -1 / 3, 1.375, -1.375],
+    6: [0.625, -0.625, 1.5, -1.5, 0],
+}
+MAX_KERNEL = max(POINTS) - 1
+BLOCK_WORDS = 96 * 1024  # of transformed tiles at a time: well inside a second-level cache
+
+Transform = list[np.ndarray]  # sparse factors of a matrix, in the order in which they apply
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A square convolution of stride 1. Channels fill whole vectors, but a few input channels are fine."""
+
+    image: tuple[int, int, int, int]  # batch, height, width, channels
+    output: tuple[int, int, int, int]
+    kernel: int
+    padding: tuple[int, int]  # above and to the left
+    bfloat16: bool
+    relu: bool = False
+
+    @property
+    def depth(self) -> int:
+        """Values in a word of the products' operands."""
+        return 2 if self.bfloat16 else 1
+
+    @property
+    def tile(self) -> int:
+        """The side of an output tile that needs the fewest multiplications."""
+        sides = range(1, max(POINTS) - self.kernel + 2)
+        return min(sides, key=lambda side: math.prod(self.grid(side)) * (side + self.kernel - 1) ** 2)
+
+    @property
+    def patch(self) -> int:
+        return self.tile + self.kernel - 1
+
+    def grid(self, tile: int) -> tuple[int, int, int]:
+        batch, height, width, _ = self.output
+        return batch, math.ceil(height / tile), math.ceil(width / tile)
+
+    def blocks(self, words_a_tile: int, at_least: int, multiple: int) -> tuple[int, int]:
+        """The number of tiles, and a size that divides them into even blocks."""
+        tiles = math.prod(self.grid(self.tile))
+        count = math.ceil(tiles / max(at_least, BLOCK_WORDS // words_a_tile))
+        return tiles, _round_up(math.ceil(tiles / count), multiple)
+
+
+class Transforms(NamedTuple):
+    patch: Transform  # Bᵀ
+    kernel: Transform  # G
+    tile: Transform  # A
+
+
+@functools.cache
+def transforms(tile: int, kernel: int) -> Transforms:
+    """The Cook-Toom matrices. Rows for opposite points share their even and odd terms."""
+    side = tile + kernel - 1
+    points = np.array(POINTS[side], float)
+    others = [np.delete(points, i) for i in range(side - 1)]
+    polynomials = [np.polynomial.polynomial.polyfromroots(roots) for roots in [*others, points]]
+    patch = np.array([np.pad(polynomial, (0, side - len(polynomial))) for polynomial in polynomials])
+    scale = np.array([*(np.prod(point - rest) for point, rest in zip(points, others, strict=True)), 1])
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    butterfly = np.eye(side)
+    for i in range(0, side - 2, 2):
+        butterfly[i : i + 2, i : i + 2] = [[1, 1], [1, -1]]
+    matrices = patch, evaluation(kernel) / scale[:, None], evaluation(tile)
+    return Transforms(*([np.linalg.solve(butterfly, matrix).round(12), butterfly] for matrix in matrices))
+
+
+def convolve(
+    code: Code, problem: Problem, image: Pointer, kernel: Pointer, bias: Pointer, out: Pointer
+) -> None:
+    lanes, depth, points = code.cpu.lanes, problem.depth, problem.patch**2
+    inputs, outputs = problem.image[3], problem.output[3]
+    matrices = transforms(problem.tile, problem.kernel)
+    rows, panel = _register_block(code.cpu, outputs)
+    inner, row_words = math.ceil(inputs / depth), max(inputs, lanes) // depth
+    tiles, block = problem.blocks(points * (row_words + panel), at_least=48, multiple=rows)
+
+    weights = code.scratch(points * inner * outputs)  # [panel, point, inner, column]
+    patch_stride, sum_stride = _spread(block * row_words), _spread(block * panel)
+    patches = code.scratch(points * patch_stride)  # [point, tile, inner]
+    sums = code.scratch(points * sum_stride)  # [point, tile, column]
+    zeros, discard = code.zeros(max(inputs, outputs)), code.scratch(outputs)
+
+    for word in code.range(inner):
+        for column in code.range(outputs, lanes):
+            transformed = []
+            for channel in (word * depth + half for half in range(depth)):
+                taps = [kernel + (channel + tap * inputs) * outputs for tap in range(problem.kernel**2)]
+                taps = [code.where(channel.within(inputs), tap, zeros) for tap in taps]
+                transformed.append(_apply(matrices.kernel, [(tap + column).load() for tap in taps]))
+            start = weights + column // panel * (points * inner * panel) + word * panel + column % panel
+            _scatter(start, inner * panel, _words(code, transformed))
+
+    for first in code.range(tiles, block):
+        for tile in code.range(block):
+            pixels = _patch_pixels(code, problem, image, first + tile, zeros)
+            for channel in code.range(inputs, lanes):
+                values = _apply(matrices.patch, [(pixel + channel).load(inputs) for pixel in pixels])
+                values = [code.narrow(value) for value in values] if problem.bfloat16 else values
+                _scatter(patches + tile * row_words + channel // depth, patch_stride, values)
+
+        for left in code.range(outputs, panel):
+            for point in code.range(points):
+                right = _Matrix(weights + (left * points + point * panel) * inner, panel)
+                for row in code.range(block, rows):
+                    part = _Matrix(patches + point * patch_stride + row * row_words, row_words)
+                    into = _Matrix(sums + point * sum_stride + row * panel, panel)
+                    _multiply(code, problem, part, right, into, (rows, inner, panel), accumulate=False)
+
+            for tile in code.range(block):
+                pixels = _tile_pixels(code, problem, out, first + tile, discard)
+                for column in code.range(panel, lanes):
+                    values = _gather(sums + tile * panel + column, sum_stride, points)
+                    offset = (bias + left + column).load()
+                    for pixel, value in zip(pixels, _apply(_transpose(matrices.tile), values), strict=True):
+                        value = value + offset
+                        value = code.maximum(value, code.constant(0.0)) if problem.relu else value
+                        (pixel + left + column).store(value)
+
+
+def gradients(
+    code: Code, problem: Problem, image: Pointer, error: Pointer, kernel: Pointer, bias: Pointer
+) -> None:
+    """The gradients of `kernel` and `bias`, given that of the output. The products sum over tiles."""
+    lanes, depth, points = code.cpu.lanes, problem.depth, problem.patch**2
+    inputs, outputs = problem.image[3], problem.output[3]
+    matrices = transforms(problem.tile, problem.kernel)
+    rows, panel = _register_block(code.cpu, outputs)
+    row_words = _spread(inputs)
+    at_least = max(32, min(inputs, outputs))  # so that adding to large sums is a small part of a block's work
+    tiles, block = problem.blocks(points * (row_words + outputs) // depth, at_least, multiple=depth)
+    inner = block // depth
+
+    patch_stride, error_stride = _spread(inner * row_words), _spread(inner * outputs)
+    patches = code.scratch(points * patch_stride)  # [point, inner, input]
+    errors = code.scratch(points * error_stride)  # [point, panel, inner, column]
+    sum_stride = _spread(inputs * outputs)
+    sums = code.zeros(points * sum_stride)  # [point, panel, input, column]
+    zeros = code.zeros(max(inputs, outputs))
+    for column in code.range(outputs, lanes):
+        (bias + column).store(code.constant(0.0))
+
+    for first in code.range(tiles, block):
+        for word in code.range(inner):
+            group = [first + word * depth + half for half in range(depth)]
+            sources = [_patch_pixels(code, problem, image, tile, zeros) for tile in group]
+            for channel in code.range(inputs, lanes):
+                transformed = [
+                    _apply(matrices.patch, [(pixel + channel).load(inputs) for pixel in pixels])
+                    for pixels in sources
+                ]
+                _scatter(patches + word * row_words + channel, patch_stride, _words(code, transformed))
+            sources = [_tile_pixels(code, problem, error, tile, zeros) for tile in group]
+            for column in code.range(outputs, lanes):
+                transformed = []
+                for pixels in sources:
+                    values = [(pixel + column).load() for pixel in pixels]
+                    (bias + column).store((bias + column).load() + sum(values[1:], values[0]))
+                    transformed.append(_apply(matrices.tile, values))
+                start = errors + column // panel * (inner * panel) + word * panel + column % panel
+                _scatter(start, error_stride, _words(code, transformed))
+
+        for point in code.range(points):
+            for left in code.range(outputs, panel):
+                right = _Matrix(errors + point * error_stride + left * inner, panel)
+                for row, count in _row_groups(code, inputs, rows):
+                    part = _Matrix(patches + point * patch_stride + row, 1, row_words)
+                    into = _Matrix(sums + point * sum_stride + left * inputs + row * panel, panel)
+                    _multiply(code, problem, part, right, into, (count, inner, panel), accumulate=True)
+
+    for left in code.range(outputs, panel):
+        for channel in code.range(inputs):
+            for column in code.range(panel, lanes):
+                values = _gather(sums + left * inputs + channel * panel + column, sum_stride, points)
+                taps = _apply(_transpose(matrices.kernel), values)
+                _scatter(kernel + channel * outputs + left + column, inputs * outputs, taps)
+
+
+class _Matrix(NamedTuple):
+    start: Pointer
+    row_stride: int
+    column_stride: int = 1
+
+
+def _multiply(
+    code: Code,
+    problem: Problem,
+    left: _Matrix,
+    right: _Matrix,
+    into: _Matrix,
+    shape: tuple[int, int, int],
+    *,
+    accumulate: bool,
+) -> None:
+    """A product of (rows, inner) and (inner, columns) words, whose result fits in the registers."""
+    rows, inner, columns = shape
+    offsets = range(0, columns, code.cpu.lanes)
+    totals = [[code.variable(code.constant(0.0)) for _ in offsets] for _ in range(rows)]
+    for k in code.range(inner):
+        vectors = [(right.start + k * right.row_stride + offset).load() for offset in offsets]
+        for row in range(rows):
+            word = (left.start + k * left.column_stride + row * left.row_stride).broadcast()
+            for total, vector in zip(totals[row], vectors, strict=True):
+                if problem.bfloat16:
+                    total.store(code.add_pair_products(total.load(), word, vector))
+                else:
+                    total.store(total.load() + word * vector)
+    for row in range(rows):
+        for total, offset in zip(totals[row], offsets, strict=True):
+            place = into.start + (row * into.row_stride + offset)
+            place.store(total.load() + place.load() if accumulate else total.load())
+
+
+def _register_block(cpu: Processor, channels: int) -> tuple[int, int]:
+    """Rows and columns of a product's result that take three quarters of the registers."""
+    vectors = max(n for n in range(1, cpu.registers // 8 + 1) if channels // cpu.lanes % n == 0)
+    return min(12, cpu.registers * 3 // 4 // vectors), vectors * cpu.lanes
+
+
+def _row_groups(code: Code, total: int, rows: int) -> Iterator[tuple[Value | int, int]]:
+    whole = total // rows * rows
+    for row in code.range(whole, rows):
+        yield row, rows
+    if whole < total:
+        yield whole, total - whole
+
+
+def _patch_pixels(
+    code: Code, problem: Problem, image: Pointer, tile: Value, outside: Pointer
+) -> list[Pointer]:
+    return _pixels(code, problem, image, problem.image, tile, problem.patch, problem.padding, outside)
+
+
+def _tile_pixels(
+    code: Code, problem: Problem, output: Pointer, tile: Value, outside: Pointer
+) -> list[Pointer]:
+    return _pixels(code, problem, output, problem.output, tile, problem.tile, (0, 0), outside)
+
+
+def _pixels(
+    code: Code,
+    problem: Problem,
+    array: Pointer,
+    shape: tuple[int, int, int, int],
+    tile: Value,
+    side: int,
+    padding: tuple[int, int],
+    outside: Pointer,
+) -> list[Pointer]:
+    """Where the pixels of a square at one tile start. Those past an edge or the last image are `outside`."""
+    batch, height, width, channels = shape
+    _, down, across = problem.grid(problem.tile)
+    sample = tile // (down * across)
+    top = tile // across % down * problem.tile - padding[0]
+    left = tile % across * problem.tile - padding[1]
+    corner = array + ((sample * height + top) * width + left) * channels
+    rows = [sample.within(batch) & (top + i).within(height) for i in range(side)]
+    columns = [(left + j).within(width) for j in range(side)]
+    return [
+        code.where(row & column, corner + (i * width + j) * channels, outside)
+        for i, row in enumerate(rows)
+        for j, column in enumerate(columns)
+    ]
+
+
+def _apply(transform: Transform, square: Sequence[Value]) -> list[Value]:
+    """`M square Mᵀ`, with the square's vectors listed row by row."""
+
+    def along(line: Sequence[Value]) -> Sequence[Value]:
+        for factor in transform:
+            line = [_combine(weights, line) for weights in factor]
+        return line
+
+    side = math.isqrt(len(square))
+    columns = [along(square[j::side]) for j in range(side)]
+    return [value for row in zip(*columns, strict=True) for value in along(row)]
+
+
+def _combine(weights: np.ndarray, values: Sequence[Value]) -> Value:
+    """A weighted sum that skips zeros and starts with a weight of one, so that the rest are multiply-adds."""
+    terms = [(float(weight), value) for weight, value in zip(weights, values, strict=True) if weight]
+    products = [value * weight for weight, value in sorted(terms, key=lambda term: term[0] != 1)]
+    return sum(products[1:], products[0]) if products else values[0].code.constant(0.0)
+
+
+def _transpose(transform: Transform) -> Transform:
+    return [factor.T for factor in reversed(transform)]
+
+
+def _words(code: Code, squares: list[list[Value]]) -> list[Value]:
+    """One square of float32 as it is, or two as pairs of bfloat16."""
+    return squares[0] if len(squares) == 1 else [code.pair(*both) for both in zip(*squares, strict=True)]
+
+
+def _gather(start: Pointer, stride: int, count: int) -> list[Value]:
+    return [(start + i * stride).load() for i in range(count)]
+
+
+def _scatter(start: Pointer, stride: int, values: Sequence[Value]) -> None:
+    for i, value in enumerate(values):
+        (start + i * stride).store(value)
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return math.ceil(number / multiple) * multiple
+
+
+def _spread(words: int) -> int:
+    """A stride of an odd number of cache lines, so that its steps do not compete for one cache set."""
+    return (math.ceil(words / 16) | 1) * 16

@@ -1,0 +1,67 @@
+"""From stored pixels to a network's input: the one definition that training and prediction share."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+
+class View(NamedTuple):
+    """A way of looking at an image. Augmentation draws one for each sample; prediction averages a few."""
+
+    mirror: ArrayLike = False
+    zoom: ArrayLike = 1.0
+    right: ArrayLike = 0.0  # as a fraction of the side
+    down: ArrayLike = 0.0
+    angle: ArrayLike = 0.0  # in radians
+
+
+_CORNERS = [(0.0, 0.0), (-0.04, -0.04), (0.04, -0.04), (-0.04, 0.04), (0.04, 0.04)]
+VIEWS = {
+    "single": [View()],
+    "mirror": [View(), View(mirror=True)],
+    "ten": [View(mirror, 1.05, right, down) for mirror in (False, True) for right, down in _CORNERS],
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """Images are stored as uint8 of `size` and `channels`, and resampled on the device to `network_size`."""
+
+    size: int
+    channels: int
+    network_size: int
+    mean: Sequence[float] = (0.5,)  # on a scale of 0 to 1; three values make a grey image RGB
+    std: Sequence[float] = (0.25,)
+
+    @property
+    def stored_shape(self) -> tuple[int, int, int]:
+        return self.size, self.size, self.channels
+
+    @property
+    def network_shape(self) -> tuple[int, int, int]:
+        return self.network_size, self.network_size, max(self.channels, len(self.mean))
+
+    def resample(self, image: Array, view: View) -> Array:
+        """One stored image, seen through `view`, from 0 to 1. Bilinear, with the edges repeated outward."""
+        steps = (np.arange(self.network_size, dtype=np.float32) + 0.5) / self.network_size - 0.5
+        y, x = steps[:, None], steps[None, :] * jnp.where(view.mirror, -1, 1)
+        cos, sin = jnp.cos(view.angle) / view.zoom, jnp.sin(view.angle) / view.zoom
+        rows = (sin * x + cos * y + view.down + 0.5) * image.shape[0] - 0.5
+        columns = (cos * x - sin * y + view.right + 0.5) * image.shape[1] - 0.5
+
+        def plane(pixels: Array) -> Array:
+            return jax.scipy.ndimage.map_coordinates(pixels, [rows, columns], order=1, mode="nearest")
+
+        return jax.vmap(plane, -1, -1)(image.astype(jnp.float32) / 255)
+
+    def normalise(self, pixels: Array) -> Array:
+        return (pixels - np.float32(self.mean)) / np.float32(self.std)
+
+    def __call__(self, images: Array, view: View = VIEWS["single"][0]) -> Array:
+        return self.normalise(jax.vmap(self.resample, (0, None))(images, view))

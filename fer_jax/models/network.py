@@ -1,0 +1,67 @@
+"""What all our networks share: a list of layers in, logits and named features out."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fer_jax.errors import InputError
+from fer_jax.models.layers import Conv, Dense, Dropout, Mode
+
+OUTPUT = "output"  # the name of every network's last layer
+
+
+class Network(nn.Module):
+    """A network that is a list of layers. A subclass gives `layers`, up to and including the output layer.
+
+    Calling it returns the logits, and a dict of every layer's output by name, in which `features` is the input
+    of the output layer.
+    """
+
+    num_classes: int
+    dtype: Any = jnp.float32  # of the products; parameters are always float32
+    axis_name: str | None = None
+    frozen: tuple[str, ...] = ()  # how the names of frozen layers start
+
+    def layers(self) -> list[nn.Module]:
+        raise NotImplementedError
+
+    @nn.nowrap
+    def output(self, kernel_init: nn.initializers.Initializer | None = None) -> Dense:
+        return Dense(self.num_classes, False, kernel_init or nn.initializers.lecun_normal(), name=OUTPUT)
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False) -> tuple[Array, dict[str, Array]]:
+        named: dict[str, Array] = {}
+        for position, layer in enumerate(self.layers()):
+            if layer.name == OUTPUT:
+                named["features"] = x
+            keys = self._sample_keys(len(x), position) if train and isinstance(layer, Dropout) else None
+            dtype = jnp.float32 if layer.name == OUTPUT else self.dtype
+            x = named[str(layer.name)] = layer(x, Mode(train, dtype, self.axis_name, keys, self.frozen))
+            if not x.size:
+                raise InputError(f"the images are too small: nothing is left of them after {layer.name}")
+        return x, named
+
+    def _sample_keys(self, count: int, position: int) -> Array:
+        """`train_step` gives each sample its own key, so that dropout does not depend on the device count."""
+        if self.has_variable("samples", "keys"):
+            return jax.vmap(jax.random.fold_in, (0, None))(self.get_variable("samples", "keys"), position)
+        return jax.random.split(self.make_rng("dropout"), count)
+
+
+def multiply_adds(network: Network, shape: tuple[int, int, int]) -> int:
+    """What one image of that shape costs in the convolutions and dense layers, by the textbook's count."""
+    counts = []
+
+    def count(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        output, layer = call(*args, **kwargs), context.module
+        if isinstance(layer, Conv | Dense) and context.method_name == "__call__":
+            counts.append(output.size // layer.features * layer.variables["params"]["kernel"].size)
+        return output
+
+    with nn.intercept_methods(count):
+        jax.eval_shape(lambda key: network.init(key, jnp.zeros((1, *shape))), jax.random.key(0))
+    return sum(counts)

@@ -1,0 +1,46 @@
+"""Orbax checkpoints of a training run: its arrays, and its history by epoch."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+
+
+class Checkpoints:
+    """Keeps the two newest. Arrays are stored as the host's, so they restore on any number of devices."""
+
+    def __init__(self, folder: Path) -> None:
+        import orbax.checkpoint as ocp  # slow to import, and `train_step` does without it
+
+        self._args = ocp.args
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=2, cleanup_tmp_directories=True, enable_async_checkpointing=False
+        )
+        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+
+    def save(self, arrays: Any, history: list[dict[str, Any]]) -> None:
+        """Stores the end of the last epoch in `history`, unless that is stored already."""
+        items = self._args.Composite(
+            arrays=self._args.StandardSave(_named(arrays)), history=self._args.JsonSave({"epochs": history})
+        )
+        self._manager.save(len(history), args=items)
+
+    def restore(self, like: Any) -> tuple[Any, list[dict[str, Any]]]:
+        """The newest arrays, in the structure of `like`, and their history; or `like` and no history."""
+        if (epoch := self._manager.latest_step()) is None:
+            return like, []
+        items = self._args.Composite(
+            arrays=self._args.StandardRestore(_named(like)), history=self._args.JsonRestore()
+        )
+        stored = self._manager.restore(epoch, args=items)
+        return jax.tree.map_with_path(lambda keys, _: stored["arrays"][_name(keys)], like), stored["history"][
+            "epochs"
+        ]
+
+
+def _name(keys: Any) -> str:
+    return jax.tree_util.keystr(keys, simple=True, separator=".").replace("/", ".")
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    return {_name(keys): leaf for keys, leaf in jax.tree.leaves_with_path(jax.device_get(tree))}

@@ -1,0 +1,119 @@
+"""One pure step of training, and one of evaluation. Both run as they are under jit, pmap and shard_map."""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from fer_jax import devices
+from fer_jax.errors import InputError
+from fer_jax.training.state import TrainState, Tree
+
+Batch = Mapping[str, Any]
+Metrics = dict[str, Array]
+
+
+def train_step(state: TrainState, batch: Batch, axis_name: Any = None) -> tuple[TrainState, Metrics]:
+    """Augments the batch, and updates the state by its gradient. Returns `loss`, `accuracy` and `rate` too.
+
+    The batch holds uint8 NHWC `image` and `label`, as class indices or distributions. It may hold each sample's
+    `weight` in the loss, and its `index` in the data set, by which flips alternate from epoch to epoch.
+    Where devices share a batch, `axis_name` names their axis, and the update is that of the whole batch.
+    """
+    recipe, count = state.recipe, _count(state, batch)
+    first, total = (
+        (jax.lax.axis_index(axis_name) * count, jax.lax.axis_size(axis_name) * count)
+        if axis_name
+        else (0, count)
+    )
+    step_key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
+    samples = {**batch, "key": jax.vmap(jax.random.fold_in, (None, 0))(step_key, first + jnp.arange(count))}
+
+    # Batch statistics are those of one micro-batch, so devices need to share them only if they share it.
+    size = micro_batch_size(total, recipe.micro_batch)
+    size, shared_axis = (size, None) if count % size == 0 else (count, axis_name)
+    trained, frozen = recipe.split(state.params)
+    own = devices.vary(trained, axis_name) if axis_name else trained
+    measure = jax.grad(
+        functools.partial(_loss, state=state, frozen=frozen, axis_name=shared_axis), has_aux=True
+    )
+    outcome = _mean_over_parts(functools.partial(measure, own), samples, count // size)
+    gradients, (metrics, batch_stats) = _mean_over_devices(outcome, axis_name)
+
+    factor = recipe.schedule.factor(state.step, state.drops)
+    updates, opt_state = recipe.optimizer(factor).update(gradients, state.opt_state, trained)
+    params = frozen | optax.apply_updates(trained, updates)
+    state = state.replace(step=state.step + 1, params=params, batch_stats=batch_stats, opt_state=opt_state)
+    return state, {**metrics, "rate": factor}
+
+
+def eval_step(state: TrainState, batch: Batch, axis_name: Any = None) -> Metrics:
+    """The `loss` and `accuracy` on a batch without augmentation, and each sample's `logits`."""
+    _count(state, batch)
+    logits, _ = state.recipe.forward(state.variables, state.recipe.inputs(batch["image"]))
+    return {**_mean_over_devices(_metrics(state, logits, batch), axis_name), "logits": logits}
+
+
+def micro_batch_size(batch_size: int, wanted: int | None) -> int:
+    """The divisor of the batch size that is nearest to the wanted size."""
+    divisors = [size for size in range(1, batch_size + 1) if batch_size % size == 0]
+    return min(divisors, key=lambda size: abs(math.log(size / wanted))) if wanted else batch_size
+
+
+def _loss(
+    trained: Tree, samples: Batch, *, state: TrainState, frozen: Tree, axis_name: Any
+) -> tuple[Array, Any]:
+    recipe = state.recipe
+    turns = samples["index"] + state.step // recipe.schedule.steps_per_epoch if "index" in samples else None
+    x = jax.vmap(functools.partial(recipe.augmentation, recipe.inputs))(
+        samples["image"], samples["key"], turns
+    )
+    variables = {"params": frozen | trained, "batch_stats": state.batch_stats}
+    logits, batch_stats = recipe.forward(variables, x, samples["key"], axis_name)
+    metrics = _metrics(state, logits, samples)
+    return metrics["loss"], (metrics, batch_stats)
+
+
+def _metrics(state: TrainState, logits: Array, batch: Batch) -> Metrics:
+    labels = jnp.asarray(batch["label"])
+    right = logits.argmax(-1) == (labels.argmax(-1) if labels.ndim > 1 else labels)
+    return {
+        "loss": jnp.mean(state.recipe.loss(logits, labels) * batch.get("weight", 1)),
+        "accuracy": right.mean(),
+    }
+
+
+def _mean_over_parts(function: Any, samples: Batch, parts: int) -> Any:
+    """The mean of `function` over equal parts of the samples, with one part's activations in memory at a time."""
+    if parts == 1:
+        return function(samples)
+    split = jax.tree.map(lambda array: array.reshape(parts, -1, *array.shape[1:]), samples)
+    function = jax.jit(function)  # so that it is traced once, for its shapes and for the loop
+    shapes = function.eval_shape(jax.tree.map(lambda array: array[0], split))
+    zeros = devices.vary(optax.tree.zeros_like(shapes), *devices.varying_axes(samples["image"]))
+    return jax.lax.scan(
+        lambda mean, part: (optax.tree.add_scale(mean, 1 / parts, function(part)), None), zeros, split
+    )[0]
+
+
+def _mean_over_devices(tree: Any, axis_name: Any) -> Any:
+    if not axis_name:
+        return tree
+    flat, restore = ravel_pytree(tree)  # one exchange, instead of one for each array
+    return restore(jax.lax.pmean(flat, axis_name))
+
+
+def _count(state: TrainState, batch: Batch) -> int:
+    images, channels = batch["image"], state.recipe.inputs.channels
+    if images.dtype != jnp.uint8 or images.ndim != 4 or images.shape[3] != channels:
+        raise InputError(
+            f'batch["image"] must be uint8 of shape (batch, height, width, {channels}), '
+            f"not {images.dtype} of shape {images.shape}: the step scales and normalises the pixels itself"
+        )
+    return len(images)
