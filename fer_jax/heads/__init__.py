@@ -1,0 +1,9 @@
+"""Support vector machines on features, with their settings and probabilities fitted on validation data.
+
+Importing this package needs NumPy alone. The solvers, and so scikit-learn and Numba, load when they are used.
+"""
+
+from fer_jax.heads.blocks import Block
+from fer_jax.heads.head import HEADS, Head, fit_head, restore_head
+
+__all__ = ["HEADS", "Block", "Head", "fit_head", "restore_head"]

@@ -1,0 +1,72 @@
+"""What validation labels decide: which candidate is best, and how sure of itself it may be."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+Model = TypeVar("Model")
+
+# Probabilities are softmax(sharpness × decision values). This suits an SVM's margins when nothing is known.
+USUAL_SHARPNESS = 2.0
+# Each block's weight is tried at these multiples of its present value.
+WEIGHT_STEPS = (0.5, 2.0)
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Trial(Generic[Model]):
+    """A candidate, and how it did on the validation data."""
+
+    model: Model
+    accuracy: float
+    loss: float
+    sharpness: float
+
+    def merit(self) -> tuple[float, float]:
+        """Higher is better. The loss settles ties, which a small or easy validation set is full of."""
+        return self.accuracy, -self.loss
+
+
+def judge(model: Model, decisions: np.ndarray, labels: np.ndarray) -> Trial[Model]:
+    """Scores and calibrates (rows, classes) decision values.
+
+    Calibration fits one positive factor, which changes no prediction and so cannot flatter the accuracy.
+    Platt's softened targets and a prior on the factor keep a few lucky rows from making it certain.
+    """
+    from scipy.optimize import minimize_scalar
+
+    known = labels >= 0  # the other rows are wrong whatever the candidate
+    decisions, labels = decisions[known].astype(np.float64), labels[known]
+    count, num_classes = decisions.shape
+    doubt = 1 / (count + 2)
+    targets = np.where(labels[:, None] == np.arange(num_classes), 1 - doubt, doubt / (num_classes - 1))
+
+    def loss(log_factor: float) -> float:
+        logits = USUAL_SHARPNESS * np.exp(log_factor) * decisions
+        return log_factor**2 / 2 - np.sum(targets * log_softmax(logits))
+
+    best = minimize_scalar(loss, bounds=(-8, 8), options={"xatol": 1e-3})
+    accuracy = np.sum(decisions.argmax(1) == labels) / len(known)
+    return Trial(model, float(accuracy), float(best.fun), float(USUAL_SHARPNESS * np.exp(best.x)))
+
+
+def tune_weights(
+    best: Trial[Model], num_blocks: int, attempt: Callable[[list[float]], Trial[Model]]
+) -> Trial[Model]:
+    """Improves on a trial with equal weights, one block at a time. Weights always average 1."""
+    weights = np.ones(num_blocks)
+    # One block has no weight to choose, and raising one of two is lowering the other.
+    for block in range(num_blocks if num_blocks > 2 else num_blocks - 1):
+        for step in WEIGHT_STEPS:
+            candidate = weights * np.where(np.arange(num_blocks) == block, step, 1)
+            trial = attempt((candidate / candidate.mean()).tolist())
+            if trial.merit() > best.merit():
+                best, weights = trial, candidate
+                break
+    return best
