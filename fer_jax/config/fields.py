@@ -72,6 +72,7 @@ FIELDS: dict[str, tuple[Any, Rule]] = {
     "train.epochs": (10, WHOLE),
     "train.batch_size": (64, COUNT),
     "train.micro_batch": (None, COUNT),
+    "train.grow": ((), list_of(SIDE)),
     "train.optimizer": ("adam", one_of("adam", "sgd", "rmsprop", "adagrad", "muon")),
     "train.learning_rate": (1e-3, POSITIVE),
     "train.muon_rate": (0.06, POSITIVE),

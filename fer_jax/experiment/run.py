@@ -15,7 +15,6 @@ from fer_jax.errors import InputError
 from fer_jax.experiment import workdir as workdirs
 from fer_jax.experiment.fitting import Fitter, Outcome, timed
 from fer_jax.experiment.scoring import Predictions
-from fer_jax.models.network import multiply_adds
 from fer_jax.report.figures import draw_figures
 
 logger = logging.getLogger(__name__)
@@ -105,7 +104,7 @@ def _fit_and_score(
         "head_settings": final.head_settings,
         "kept_epoch": final.kept_epoch,
         "devices": devices.describe(),
-        "flops": 6 * multiply_adds(trainer.recipe.module, trainer.recipe.inputs.network_shape) * images,
+        "flops": len(fits) * trainer.flops(),
         "images_per_second": images / seconds["train"] if images else None,
         "seconds": seconds,
         "epoch_seconds": [record["seconds"] for record in final.history],

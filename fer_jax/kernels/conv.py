@@ -98,13 +98,16 @@ def _forward(
 
 def _backward(pads: Padding, bfloat16: bool, relu: bool, saved: Any, error: Array) -> tuple[Array, ...]:
     x, kernel, y = saved
-    error = jnp.where(y > 0, error, 0) if relu else error
-    problem = _problem(x, kernel, pads, bfloat16)
-    gradients = custom_call.call(winograd.gradients, problem, [x, error], [kernel.shape, kernel.shape[3:]])
+    problem, shapes = _problem(x, kernel, pads, bfloat16), [kernel.shape, kernel.shape[3:]]
+    if relu:
+        error, *gradients = custom_call.call(winograd.gradients, problem, [x, error, y], [y.shape, *shapes])
+    else:
+        gradients = custom_call.call(winograd.gradients, problem, [x, error], shapes)
 
     # The input's gradient is the error convolved with the kernel turned around.
     reach, inputs = kernel.shape[0] - 1, kernel.shape[2]
-    turned = _extend(kernel[::-1, ::-1].swapaxes(2, 3), -inputs % vector.processor().lanes)
+    kernel = _extend(kernel, -inputs % vector.processor().lanes, 0)
+    (turned,) = custom_call.call(winograd.turn_around, kernel.shape, [kernel], [kernel.swapaxes(2, 3).shape])
     (above, below), (left, right) = pads
     pads = (reach - above, reach - below), (reach - left, reach - right)
     back = _convolve(error, turned, jnp.zeros_like(turned[0, 0, 0]), pads, bfloat16, False)

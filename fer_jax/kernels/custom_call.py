@@ -61,7 +61,7 @@ def _compile(
     engine = binding.create_mcjit_compiler(parsed, machine)
     engine.finalize_object()
 
-    name = f"{kernel.__name__}_{hashlib.sha256(repr((spec, cpu)).encode()).hexdigest()[:12]}"
+    name = f"{kernel.__name__}_{hashlib.sha256(repr((spec, inputs, cpu)).encode()).hexdigest()[:12]}"
     handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(engine.get_function_address("handler"))
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
     return name, code.scratch_words, engine

@@ -13,6 +13,7 @@ from typing import Any
 
 from llvmlite import binding, ir
 
+LINE = 16  # words in a cache line
 FLOAT, INDEX, INT32, POINTER = ir.FloatType(), ir.IntType(64), ir.IntType(32), ir.PointerType()
 
 
@@ -115,7 +116,8 @@ class Pointer:
         self.code.ir.store(value.raw, self.raw, align=4)
 
     def prefetch(self) -> None:
-        self.code.call("llvm.prefetch.p0", ir.VoidType(), self.raw, INT32(0), INT32(3), INT32(1))
+        """Into the second-level cache. Any address is safe."""
+        self.code.call("llvm.prefetch.p0", ir.VoidType(), self.raw, INT32(0), INT32(2), INT32(1))
 
 
 class Code:
@@ -130,7 +132,7 @@ class Code:
     def scratch(self, words: int) -> Pointer:
         """Uninitialised working memory that starts on a cache line."""
         start = self.scratch_words
-        self.scratch_words += -(-words // 16) * 16
+        self.scratch_words += math.ceil(words / LINE) * LINE
         return self._scratch + start
 
     def zeros(self, words: int) -> Pointer:
@@ -203,6 +205,15 @@ class Code:
         """In each lane, `total` plus the dot product of two pairs of bfloat16."""
         pairs = [self.ir.bitcast(side.raw, ir.VectorType(_BFloat(), 32)) for side in (left, right)]
         return Value(self, self.call("llvm.x86.avx512bf16.dpbf16ps.512", self.vector, total.raw, *pairs))
+
+    def transpose(self, rows: list[Value]) -> list[Value]:
+        """A square of vectors. Interleaving its halves once for each bit of the lane count transposes it."""
+        lanes, half = self.cpu.lanes, self.cpu.lanes // 2
+        orders = [[start + i // 2 + i % 2 * lanes for i in range(lanes)] for start in (0, half)]
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [Value(self, self.shuffle(a.raw, b.raw, order)) for a, b in pairs for order in orders]
+        return rows
 
     def shuffle(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
         return self.ir.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))

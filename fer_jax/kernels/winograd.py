@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fer_jax.kernels.vector import Code, Pointer, Processor, Value
+from fer_jax.kernels.vector import LINE, Code, Pointer, Processor, Value
 
 # Interpolation points by patch side, besides infinity. In bfloat16, those for side 6 err by 0.9% where the
 # textbook's 0, ±1, ±2 err by 2.2%.
@@ -26,7 +26,7 @@ POINTS = {
     6: [0.625, -0.625, 1.5, -1.5, 0],
 }
 MAX_KERNEL = max(POINTS) - 1
-BLOCK_WORDS = 96 * 1024  # of transformed tiles at a time: well inside a second-level cache
+BLOCK_WORDS = 64 * 1024  # of transformed tiles at a time: well inside a second-level cache
 
 Transform = list[np.ndarray]  # sparse factors of a matrix, in the order in which they apply
 
@@ -134,6 +134,11 @@ def convolve(
                 for row in code.range(block, rows):
                     part = _Matrix(patches + point * patch_stride + row * row_words, row_words)
                     into = _Matrix(sums + point * sum_stride + row * panel, panel)
+                    groups = block // rows
+                    turn = (left // panel * points + point) * groups + row // rows
+                    share = turn, outputs // panel * points * groups
+                    _prefetch(code, problem, image, problem.image, first + block, block, share)
+                    _prefetch(code, problem, out, problem.output, first, block, share)
                     _multiply(code, problem, part, right, into, (rows, inner, panel), accumulate=False)
 
             for tile in code.range(block):
@@ -147,10 +152,12 @@ def convolve(
                         (pixel + left + column).store(value)
 
 
-def gradients(
-    code: Code, problem: Problem, image: Pointer, error: Pointer, kernel: Pointer, bias: Pointer
-) -> None:
-    """The gradients of `kernel` and `bias`, given that of the output. The products sum over tiles."""
+def gradients(code: Code, problem: Problem, image: Pointer, error: Pointer, *buffers: Pointer) -> None:
+    """The gradients of the kernel and the bias, given `error`, that of the output. The products sum over tiles.
+
+    After a ReLU it also reads the output, and writes the error with zeros wherever the output is zero.
+    """
+    *gate, kernel, bias = buffers
     lanes, depth, points = code.cpu.lanes, problem.depth, problem.patch**2
     inputs, outputs = problem.image[3], problem.output[3]
     matrices = transforms(problem.tile, problem.kernel)
@@ -180,10 +187,14 @@ def gradients(
                 ]
                 _scatter(patches + word * row_words + channel, patch_stride, _words(code, transformed))
             sources = [_tile_pixels(code, problem, error, tile, zeros) for tile in group]
+            gates = [[_tile_pixels(code, problem, array, tile, zeros) for array in gate] for tile in group]
             for column in code.range(outputs, lanes):
                 transformed = []
-                for pixels in sources:
+                for pixels, gated in zip(sources, gates, strict=True):
                     values = [(pixel + column).load() for pixel in pixels]
+                    for i, (output, passed) in enumerate(zip(*gated, strict=True)):
+                        values[i] = code.where((output + column).load() > 0, values[i], code.constant(0.0))
+                        (passed + column).store(values[i])
                     (bias + column).store((bias + column).load() + sum(values[1:], values[0]))
                     transformed.append(_apply(matrices.tile, values))
                 start = errors + column // panel * (inner * panel) + word * panel + column % panel
@@ -195,6 +206,12 @@ def gradients(
                 for row, count in _row_groups(code, inputs, rows):
                     part = _Matrix(patches + point * patch_stride + row, 1, row_words)
                     into = _Matrix(sums + point * sum_stride + left * inputs + row * panel, panel)
+                    groups = math.ceil(inputs / rows)
+                    turn = (point * (outputs // panel) + left // panel) * groups + row // rows
+                    share = turn, points * (outputs // panel) * groups
+                    _prefetch(code, problem, image, problem.image, first + block, block, share)
+                    for array in error, *gate:
+                        _prefetch(code, problem, array, problem.output, first + block, block, share)
                     _multiply(code, problem, part, right, into, (count, inner, panel), accumulate=True)
 
     for left in code.range(outputs, panel):
@@ -203,6 +220,21 @@ def gradients(
                 values = _gather(sums + left * inputs + channel * panel + column, sum_stride, points)
                 taps = _apply(_transpose(matrices.kernel), values)
                 _scatter(kernel + channel * outputs + left + column, inputs * outputs, taps)
+
+
+def turn_around(code: Code, shape: tuple[int, int, int, int], kernel: Pointer, turned: Pointer) -> None:
+    """Reverses the taps, and swaps inputs with outputs: the kernel that carries an error backward."""
+    size, _, inputs, outputs = shape
+    taps, lanes = size * size, code.cpu.lanes
+    for tap in code.range(taps):
+        source, target = (
+            kernel + tap * (inputs * outputs),
+            turned + (tap * -1 + taps - 1) * (inputs * outputs),
+        )
+        for column in code.range(outputs, lanes):
+            for row in code.range(inputs, lanes):
+                square = code.transpose(_gather(source + row * outputs + column, outputs, lanes))
+                _scatter(target + column * inputs + row, inputs, square)
 
 
 class _Matrix(NamedTuple):
@@ -292,6 +324,27 @@ def _pixels(
     ]
 
 
+def _prefetch(
+    code: Code,
+    problem: Problem,
+    array: Pointer,
+    shape: tuple[int, int, int, int],
+    tile: Value,
+    block: int,
+    share: tuple[Value, int],
+) -> None:
+    """Asks for one share, (which, of how many), of the rows that a block of tiles covers.
+
+    Spread between the products, the wait for memory hides behind their arithmetic.
+    """
+    (_, height, width, channels), (turn, turns) = shape, share
+    _, down, across = problem.grid(problem.tile)
+    top = tile // (down * across) * height + tile // across % down * problem.tile
+    words = _round_up(math.ceil((block / across + 1) * problem.tile * width * channels / turns), LINE)
+    for line in code.range(words, LINE):
+        (array + top * (width * channels) + turn * words + line).prefetch()
+
+
 def _apply(transform: Transform, square: Sequence[Value]) -> list[Value]:
     """`M square Mᵀ`, with the square's vectors listed row by row."""
 
@@ -336,4 +389,4 @@ def _round_up(number: int, multiple: int) -> int:
 
 def _spread(words: int) -> int:
     """A stride of an odd number of cache lines, so that its steps do not compete for one cache set."""
-    return (math.ceil(words / 16) | 1) * 16
+    return (math.ceil(words / LINE) | 1) * LINE

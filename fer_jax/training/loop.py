@@ -17,12 +17,13 @@ from scipy.special import log_softmax
 from fer_jax import devices
 from fer_jax.data import Split
 from fer_jax.errors import DivergedError
+from fer_jax.models.network import multiply_adds
 from fer_jax.training import sensitivity
 from fer_jax.training.checkpoints import Checkpoints
 from fer_jax.training.dsd import DSDState, prunable
 from fer_jax.training.progress import Progress
 from fer_jax.training.sampling import class_weights, epoch_order
-from fer_jax.training.state import TrainState, Tree, create_recipe
+from fer_jax.training.state import Recipe, TrainState, Tree, create_recipe
 from fer_jax.training.step import Batch, Metrics, micro_batch_size, train_step
 
 logger = logging.getLogger(__name__)
@@ -59,6 +60,8 @@ class Trainer:
         self._place_batches = lambda tree: jax.device_put(tree, NamedSharding(self.mesh, by_sample))
         self._dispatch = jax.jit(spread, donate_argnums=0)
         pixels = recipe.inputs.network_size**2
+        # Equal shares of the epochs train at each of the smaller sizes, and the last share at the full one.
+        self._stages = [*map(recipe.at_size, config.train.grow), recipe]
         self._logits = devices.batched(
             lambda variables, x: recipe.forward(variables, recipe.inputs(x))[0], pixels
         )
@@ -118,6 +121,16 @@ class Trainer:
                 progress.finish_epoch(record)
         return good["kept"], history
 
+    def stage(self, epoch: int) -> Recipe:
+        later = self.config.train.epochs - epoch
+        return self._stages[-1 - later * len(self._stages) // self.config.train.epochs]
+
+    def flops(self) -> int:
+        """Of one fit, as papers count them: 6 × multiply-adds × images seen."""
+        costs = {stage: multiply_adds(stage.module, stage.inputs.network_shape) for stage in self._stages}
+        by_epoch = [costs[self.stage(epoch)] for epoch in range(1, self.config.train.epochs + 1)]
+        return 6 * sum(by_epoch) * self.steps_per_epoch * self.batch_size
+
     def kept_epoch(self, history: list[Record]) -> int:
         """The last epoch, or the best on validation data among those that end in the last phase."""
         if self.config.train.keep == "last" or not history:
@@ -137,6 +150,7 @@ class Trainer:
         count = self.steps_per_epoch * self.batch_size
         order = epoch_order(classes, count, self.config.seed, epoch, settings.balanced_sampling)
 
+        state = state.replace(recipe=self.stage(epoch))
         record: Record = {"epoch": epoch}
         step, parts = (epoch - 1) * self.steps_per_epoch, []
         for picks in order.reshape(-1, self._dispatch_steps, self.batch_size):
@@ -172,7 +186,7 @@ class Trainer:
                 1 - sum(map(np.count_nonzero, weights)) / max(sum(w.size for w in weights), 1)
             )
             record["sparse"] = schedule.phases[phase].sparse
-        return state, record
+        return state.replace(recipe=self.recipe), record
 
     def _validate(self, variables: Tree, held_out: Split) -> tuple[float, float]:
         logits, labels = self._logits(variables, held_out.images), held_out.labels

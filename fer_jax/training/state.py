@@ -70,6 +70,9 @@ class Recipe:
         logits = output[0] if isinstance(output, tuple) else output
         return logits.astype(jnp.float32), changed.get("batch_stats", {})
 
+    def at_size(self, size: int) -> "Recipe":
+        return dataclasses.replace(self, inputs=dataclasses.replace(self.inputs, network_size=size))
+
     def start(self, seed: int) -> "TrainState":
         """A state at step zero."""
         state = self._fresh(seed)
@@ -145,6 +148,12 @@ def create_recipe(
         if unknown := [start for start in prefixes if not any(name.startswith(start) for name in shapes)]:
             raise InputError(
                 f"{field}: no layer's name starts with {unknown[0]!r}; they are {', '.join(shapes)}"
+            )
+    for size in train.grow:
+        smaller = functools.partial(_initialise, model, dataclasses.replace(inputs, network_size=size))
+        if jax.eval_shape(smaller, jax.random.key(0))["params"] != shapes:
+            raise InputError(
+                f"train.grow needs a network that takes any size, and {config.model.name} does not"
             )
     phases = parse_phases(config.dsd.phases, train.epochs * steps_per_epoch)
     rates = {

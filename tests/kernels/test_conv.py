@@ -1,0 +1,89 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.signal import correlate
+
+from fer_jax import kernels
+from fer_jax.kernels import winograd
+from fer_jax.kernels.conv import conv
+
+
+def reference(x, kernel, bias, stride=1, padding=1, relu=False):
+    pads, layout = [(padding, padding)] * 2, ("NHWC", "HWIO", "NHWC")
+    y = jax.lax.conv_general_dilated(x, kernel, (stride, stride), pads, dimension_numbers=layout) + bias
+    return jax.nn.relu(y) if relu else y
+
+
+def shapes(batch, height, width, inputs, outputs, size=3):
+    return [(batch, height, width, inputs), (size, size, inputs, outputs), (outputs,)]
+
+
+@pytest.mark.parametrize("size", range(1, winograd.MAX_KERNEL + 1))
+def test_every_transform_correlates(size):
+    rng = np.random.default_rng(size)
+    for tile in range(1, max(winograd.POINTS) - size + 2):
+        patch, kernel, back = (second @ first for first, second in winograd.transforms(tile, size))
+        signal, taps = rng.normal(size=tile + size - 1), rng.normal(size=size)
+        got = back.T @ ((patch @ signal) * (kernel @ taps))
+        np.testing.assert_allclose(got, correlate(signal, taps, "valid"), atol=1e-9)
+
+
+@settings(max_examples=14)
+@given(
+    batch=st.integers(1, 3),
+    sides=st.tuples(st.integers(7, 14), st.integers(7, 14)),
+    channels=st.tuples(st.sampled_from([1, 3, 16, 20, 48]), st.sampled_from([6, 16, 32, 80])),
+    size=st.sampled_from([3, 1, 2, 4, 5, 7]),
+    stride=st.integers(1, 3),
+    padding=st.integers(0, 3),
+    relu=st.booleans(),
+)
+def test_any_shape_matches_xla(assert_agrees, batch, sides, channels, size, stride, padding, relu):
+    options = {"stride": stride, "padding": padding, "relu": relu}
+    assert_agrees(
+        partial(conv, **options), partial(reference, **options), shapes(batch, *sides, *channels, size)
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "stride", "padding"),
+    [
+        ((2, 27, 27, 3, 16, 11), 4, 0),
+        ((2, 16, 16, 3, 16, 7), 2, 3),
+        ((2, 8, 8, 16, 32, 1), 2, 0),
+        ((1, 1, 1, 16, 16, 3), 1, 1),
+    ],
+)
+def test_the_layers_of_published_networks_match_xla(assert_agrees, shape, stride, padding):
+    options = {"stride": stride, "padding": padding}
+    assert_agrees(partial(conv, **options), partial(reference, **options), shapes(*shape))
+
+
+def test_several_blocks_and_panels_match_xla(assert_agrees, processor):
+    assert_agrees(conv, reference, shapes(5, 22, 23, 40, 96))
+
+
+@pytest.mark.parametrize("inputs", [1, 3, 48])
+def test_bfloat16_errs_by_under_two_percent(assert_agrees, inputs):
+    assert_agrees(partial(conv, dtype=jnp.bfloat16), reference, shapes(7, 24, 20, inputs, 64), 0.02)
+
+
+def test_the_accelerator_path_is_the_same_function(assert_agrees, monkeypatch):
+    monkeypatch.setattr(kernels, "tuned", lambda: False)
+    options = {"stride": 2, "padding": 1, "relu": True}
+    assert_agrees(partial(conv, **options), partial(reference, **options), shapes(2, 9, 9, 3, 8))
+
+
+def test_it_maps_over_a_leading_axis(assert_agrees):
+    ours, theirs = (jax.vmap(function, (0, None, None)) for function in (conv, reference))
+    assert_agrees(ours, theirs, [(2, 1, 6, 6, 4), (3, 3, 4, 16), (16,)])
+
+
+def test_relu_lets_a_nan_through():
+    y = conv(jnp.full((1, 4, 4, 16), jnp.nan), jnp.ones((3, 3, 16, 16)), relu=True)
+    assert np.isnan(y).all()

@@ -1,0 +1,22 @@
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from fer_jax.kernels.pool import max_pool
+
+
+@pytest.mark.parametrize(("size", "stride", "padding"), [(2, 2, (0, 0)), (3, 2, (1, 1)), (3, 2, (0, 1))])
+def test_it_matches_flax(assert_agrees, processor, size, stride, padding):
+    reference = partial(
+        nn.max_pool, window_shape=(size, size), strides=(stride, stride), padding=[padding] * 2
+    )
+    assert_agrees(partial(max_pool, size=size, stride=stride, padding=padding), reference, [(2, 9, 12, 32)])
+
+
+def test_the_first_of_equal_values_takes_the_gradient():
+    gradient = jax.grad(lambda x: max_pool(x).sum())(jnp.ones((1, 2, 2, 16)))
+    np.testing.assert_array_equal(gradient[0, :, :, 5], [[1, 0], [0, 0]])
