@@ -60,7 +60,7 @@ def dense_sift(grey: np.ndarray, step: int, bin_size: int) -> np.ndarray:
 
 
 class Forest:
-    """Randomised k-d trees over words. A lookup runs on `set_threads` OpenMP threads."""
+    """Randomised k-d trees over words. Several threads may look up at once."""
 
     def __init__(self, words: np.ndarray, trees: int, comparisons: int) -> None:
         self._words = np.ascontiguousarray(words, np.float32)  # the forest only points to them

@@ -27,7 +27,7 @@ Lookup = Callable[[np.ndarray], np.ndarray]  # descriptors (n, 128) to words (vo
 
 TREES, COMPARISONS = 2, 100
 # faiss's name for a list's codes, and how many candidates it then compares exactly.
-CODES = [("Flat", 0), ("SQ8", 0), ("PQ32x4fs,RFlat", 4), ("PQ64x4fs,RFlat", 2), ("PQ64x4fs", 0)]
+CODES = [("Flat", 0), ("SQ8", 0), ("PQ32x4fs,RFlat", 4), ("PQ64x4fs", 0)]
 
 
 def seconds(function: Callable[[], object], repeats: int = 1) -> float:
@@ -37,6 +37,16 @@ def seconds(function: Callable[[], object], repeats: int = 1) -> float:
         return time.perf_counter() - start
 
     return min(once() for _ in range(repeats))
+
+
+def a_batch_a_core(function: Callable[[np.ndarray], np.ndarray], batches: list[np.ndarray]) -> None:
+    """Keeps every core busy, without the waits at the end of each of the peers' short OpenMP loops."""
+
+    def single_threaded(batch: np.ndarray) -> None:
+        faiss.omp_set_num_threads(1)  # a setting of each thread
+        function(batch)
+
+    on_all_cores(single_threaded, batches)
 
 
 def forest_lookup(vocabularies: list[np.ndarray]) -> Lookup:
@@ -96,16 +106,16 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--images", type=int, default=260, help="how many to time side by side")
     args = parser.parse_args()
-    train = load_dataset(args.data)["train"].images
+    data = load_dataset(args.data)
+    train, everything = data["train"].images, np.concatenate([split.images for split in data.values()])
+    images = everything[-args.images :]
     cores = joblib.cpu_count()
-    vlfeat.set_threads(cores)
-    faiss.omp_set_num_threads(cores)
+    vlfeat.set_threads(1)
 
     BagOfVisualWords().fit_transform(train[:1])  # compiles
     bag = BagOfVisualWords()
-    learning, images = train[: -args.images], train[-args.images :]
-    print(f"{cores} cores. Fit on {len(learning)} images: {seconds(lambda: bag.fit(learning)):.1f} s")
-    print(f"Transform of {len(train)} images: {seconds(lambda: bag.transform(train)):.1f} s")
+    print(f"{cores} cores. Fit on {len(train)} images: {seconds(lambda: bag.fit(train)):.1f} s")
+    print(f"Transform of {len(everything)} images: {seconds(lambda: bag.transform(everything)):.1f} s")
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB\n")
 
     vocabularies = [words.astype(np.float32) for words in bag.index_.vocabularies]
@@ -127,19 +137,18 @@ def main() -> None:
     for kind in kinds:
         for name, lookup in kind:
             if (agreed := agreement(lookup)) >= bar:
-                trials.append((seconds(partial(lookup, queries), repeats=2) / len(queries), name, lookup))
+                taken = seconds(partial(a_batch_a_core, lookup, [queries] * cores), repeats=2)
+                trials.append((taken / (cores * len(queries)), name, lookup))
                 print(f"faiss {name:36} {agreed:6.1%} {1e6 * trials[-1][0]:6.2f} µs a descriptor")
                 break
     _, name, fastest = min(trials, key=lambda trial: trial[0])
 
-    def peer_sift(batch: np.ndarray) -> np.ndarray:
-        parts = np.array_split(batch.mean(axis=3), cores)
-        described = on_all_cores(lambda part: vlfeat.dense_sift(part, bag.step, bag.bin_size), parts)
-        return np.concatenate(described).reshape(-1, LENGTH)
-
     def peer_seconds(lookup: Lookup, some: np.ndarray, repeats: int) -> float:
-        batches = np.array_split(some, max(len(some) // 16, 1))  # so that the descriptors stay in cache
-        return seconds(lambda: [lookup(peer_sift(batch)) for batch in batches], repeats) / len(some)
+        def encode(batch: np.ndarray) -> np.ndarray:
+            return lookup(vlfeat.dense_sift(batch.mean(axis=3), bag.step, bag.bin_size).reshape(-1, LENGTH))
+
+        batches = np.array_split(some, cores * max(len(some) // (16 * cores), 1))  # each stays in cache
+        return seconds(lambda: a_batch_a_core(encode, batches), repeats) / len(some)
 
     ours = seconds(lambda: bag.transform(images), repeats=2) / len(images)
     forest_name = f"VLFeat SIFT, {TREES} k-d trees, {COMPARISONS} comparisons"

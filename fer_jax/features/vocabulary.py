@@ -170,7 +170,7 @@ def _search(
                 least[:] = 2**31 - 1
                 at = branch * len(firsts) + vocabulary
                 for word in members[bounds[at] : bounds[at + 1]]:
-                    _compare(tile, words, word, squares[word], least, best)
+                    _compare(tile, words, word, squares[word], least, best)  # type: ignore[call-arg]
                 for lane, row in enumerate(rows):
                     found[vocabulary, row] = best[lane] - first
     return found
