@@ -68,9 +68,10 @@ def audit(source: Source) -> dict[str, Any]:
 def describe(report: dict[str, Any]) -> str:
     """An audit's report as text."""
     height, width, channels = report["image_shape"]
+    total, colour = sum(report["counts"].values()), "grey" if channels == 1 else "RGB"
     title = (
-        f"{report['path']} ({report['layout']}): {_count(sum(report['counts'].values()), 'sample')}, "
-        f"{report['distinct_images']:,} distinct, read as {width}×{height} {'grey' if channels == 1 else 'RGB'}"
+        f"{report['path']} ({report['layout']}): {_count(total, 'sample')}, "
+        f"{report['distinct_images']:,} distinct, read as {width}×{height} {colour}"
     )
     if report["groups"] is not None:
         title += f", in {_count(report['groups'], 'group')}"
@@ -97,16 +98,11 @@ def _findings(report: dict[str, Any]) -> list[str]:
         if n:
             lines.append(f"{finding}: {n:,}{detail}" + (f" (such as {', '.join(ids[:2])})" if ids else ""))
 
-    add(
-        "Images that occur more than once",
-        report["repeated_images"],
-        [" = ".join(ids) for ids in examples["repeated"][:1]],
-    )
-    add(
-        "Images with conflicting labels",
-        report["conflicting_images"],
-        [" = ".join(ids) for ids in examples["conflicting"][:1]],
-    )
+    for key, finding in [
+        ("repeated", "that occur more than once"),
+        ("conflicting", "with conflicting labels"),
+    ]:
+        add(f"Images {finding}", report[f"{key}_images"], [" = ".join(ids) for ids in examples[key][:1]])
     add("Samples of one flat colour", report["flat_images"], examples["flat"])
     for split, n in report["in_train"].items():
         share = f", or {n / max(report['counts'][split], 1):.1%}"

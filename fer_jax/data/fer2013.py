@@ -29,7 +29,7 @@ def read_fer2013(table: Table, size: int | None, channels: int | None) -> Source
     labels = arrays["labels"]
     samples = Split(arrays["images"], labels, np.arange(len(labels)).astype(str), arrays["hashes"])
     splits = rows_by_split(arrays["splits"])
-    return Source(str(table.path), "fer2013", list(FER2013_CLASSES), samples, splits)
+    return Source(str(table.path), "fer2013", list(FER2013_CLASSES), samples, splits, table.notes)
 
 
 def _parse(table: Table, size: int, channels: int) -> Arrays:
@@ -107,7 +107,7 @@ def _parse_carefully(row: Row) -> list[int]:
     if len(words) != PIXELS:
         hint = "; the row may be cut off" if len(words) < PIXELS else ""
         raise row.error(f"{len(words)} pixels, but a face of {SIDE}×{SIDE} has {PIXELS}{hint}")
-    values = []
+    values: list[int] = []
     for word in words:
         value = whole_number(word)
         if value is None or not 0 <= value <= 255:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fer_jax.data.cache import Arrays, cached
-from fer_jax.data.classes import encode, split_name
+from fer_jax.data.classes import encode, expression, split_name
 from fer_jax.data.images import MIXED_SIZE, decode, gather, is_image
 from fer_jax.data.samples import Source, Split, rows_by_split
 from fer_jax.data.signatures import HEAD, refuse_stand_in
@@ -87,7 +87,7 @@ def entries_by_folder(paths: list[str]) -> list[Entry]:
 def _is_wrapped(paths: list[list[str]]) -> bool:
     """Whether one folder holds all the others, as unpacking an archive often leaves it."""
     tops = {p[0] for p in paths if len(p) > 1}
-    return len(tops) == 1 and not split_name(*tops) and all(len(p) != 2 for p in paths)
+    return len(tops) == 1 and not (split_name(*tops) or expression(*tops)) and all(len(p) != 2 for p in paths)
 
 
 def _tell_test_splits_apart(entries: list[Entry]) -> list[Entry]:

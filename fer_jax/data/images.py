@@ -111,7 +111,7 @@ def conform(images: Any, size: int | None, channels: int | None) -> np.ndarray:
         )
     batch = _channels_last(_to_uint8(batch))  # one scale for the whole batch, dark images included
     _, height, width, depth = batch.shape
-    if (height, width, depth) == (size or height, size or width, channels or min(depth, 3)) and depth != 2:
+    if (height, width, depth) == (size or height, size or width, channels or min(depth, 3)):
         return batch
     return gather(batch, _without_alpha, size, channels, hashed=False)[0]
 

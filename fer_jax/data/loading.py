@@ -1,5 +1,6 @@
 """Recognises a layout, and hands it to its reader."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from fer_jax.data.synthetic import read_synthetic
 from fer_jax.data.tables import Table
 from fer_jax.data.tfds import read_tfds
 from fer_jax.errors import InputError
+
+log = logging.getLogger(__name__)
 
 FER2013_FILES = ("fer2013.csv", "icml_face_data.csv")
 
@@ -35,6 +38,8 @@ def load_dataset(
     """
     source = read(path, votes=votes, rule=rule, size=size, channels=channels)
     chosen = plan(source, limit=limit, seed=seed)
+    for note in chosen.notes:
+        log.warning("%s", note)
     splits = {name: source.samples.take(getattr(chosen.folds[0], name)) for name in SPLITS}
     return Dataset(splits, source.classes, chosen.protocol, chosen.notes)
 

@@ -51,9 +51,7 @@ def read_manifests(
     notes = left_out(
         {name for name in files if name not in rows and is_image(root / name)}, "not in the manifest"
     )
-    for table in tables:
-        if unused := [t for i, t in enumerate(table.titles) if t and i not in table.positions.values()]:
-            notes.append(f"These columns of {table.path.name} are not used: {', '.join(unused)}.")
+    notes += [note for table in tables for note in table.notes]
     return read_entries(root, entries, "manifest", notes, size, channels)
 
 

@@ -157,7 +157,7 @@ class _Rows:
 
 def _given_or_drawn(rows: _Rows) -> Plan:
     splits = {name: part for name, part in rows.given.items() if len(part)}
-    notes = _shared_groups(rows.source, splits)
+    notes = _shared_groups(rows.source, splits) + _untrained_classes(rows, splits)
     if not (missing := [name for name in SPLITS if name not in splits]):
         return Plan("official", notes, [Partition(**splits)])
 
@@ -184,6 +184,13 @@ def _shared_groups(source: Source, splits: dict[str, np.ndarray]) -> list[str]:
     ]
 
 
+def _untrained_classes(rows: _Rows, splits: dict[str, np.ndarray]) -> list[str]:
+    untrained = np.setdiff1d(rows.strata[np.concatenate(list(splits.values()))], rows.strata[splits["train"]])
+    return [
+        f"Class {rows.source.classes[label]} is scored, but has no training samples." for label in untrained
+    ]
+
+
 def _cross_validation(rows: _Rows, folds: int) -> Plan:
     everything = np.sort(np.concatenate(list(rows.given.values())))
     rows.require(everything, max(folds, 3), f"{folds} folds")
@@ -205,7 +212,8 @@ def _paper_split(rows: _Rows) -> Plan:
     rows.require(pool, 3, "paper_split")
     counts = np.bincount(rows.strata[pool])
     # Qiao et al. round each class up on FER2013 (5,744 test faces), but the total on CK+ (197).
-    quotas = -(-counts // 5) if rows.source.splits else stratify.apportion(math.ceil(len(pool) / 5), counts)
+    by_class = rows.source.splits or rows.source.layout == "fer2013"
+    quotas = -(-counts // 5) if by_class else stratify.apportion(math.ceil(len(pool) / 5), counts)
     is_test = stratify.pick(rows.strata[pool], quotas, rows.rng(0))
     origin = "the training split alone" if rows.source.splits else "the data"
     note = (

@@ -37,7 +37,7 @@ class Split:
     @property
     def trainable(self) -> np.ndarray:
         """Which rows have something to learn: a soft target if there are any, or else a label."""
-        return self.labels >= 0 if self.targets is None else self.targets.any(axis=1)
+        return self.labels >= 0 if self.targets is None else self.targets.sum(axis=1) > 0
 
 
 def _as_slice(rows: np.ndarray) -> np.ndarray | slice:

@@ -4,6 +4,9 @@ from pathlib import Path
 
 from fer_jax.errors import InputError
 
+HEAD = 512  # bytes, enough for every signature
+GZIP = b"\x1f\x8b"
+
 _PACKED = "is an archive that is still packed: unpack it, and give the file or folder inside"
 _WORKBOOK = "is a spreadsheet workbook: save it as CSV UTF-8"
 _SIGNATURES = [  # offset, bytes, cause
@@ -13,11 +16,10 @@ _SIGNATURES = [  # offset, bytes, cause
     (0, b"Rar!\x1a", _PACKED),
     (0, b"7z\xbc\xaf", _PACKED),
     (0, b"\xfd7zXZ", _PACKED),
-    (0, b"\x1f\x8b", _PACKED),
+    (0, GZIP, _PACKED),
     (4, b"1AY&SY", _PACKED),  # bzip2
     (257, b"ustar", _PACKED),
 ]
-HEAD = 512
 
 
 def refuse_stand_in(name: Path | str, head: bytes) -> None:

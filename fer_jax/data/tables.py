@@ -10,7 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from fer_jax.data.classes import simplify, split_name
-from fer_jax.data.signatures import HEAD, refuse_stand_in
+from fer_jax.data.signatures import GZIP, HEAD, refuse_stand_in
 from fer_jax.errors import InputError
 
 MAX_ROW = 100_000  # characters; a row of FER2013 has at most 9,300
@@ -50,6 +50,12 @@ class Table:
     header_line: int  # 0 without a header
     titles: list[str]
     positions: dict[str, int]  # of the columns that were asked for and found
+
+    @property
+    def notes(self) -> list[str]:
+        """Names the columns that are not read, as one of them may be a label or a group by another title."""
+        unused = [title for i, title in enumerate(self.titles) if title and i not in self.positions.values()]
+        return [f"These columns of {self.path.name} are not used: {', '.join(unused)}."] if unused else []
 
     def __iter__(self) -> Iterator[Row]:
         number, width = 0, len(self.titles)
@@ -142,12 +148,14 @@ def _cells(text: str, delimiter: str, lines: Lines) -> list[str]:
 
 
 def _lines(path: Path) -> Lines:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     line = 0
     try:
+        with path.open("rb") as file:
+            opener = gzip.open if file.read(2) == GZIP else open
         with opener(path, "rb") as raw:
             refuse_stand_in(path, raw.read(HEAD))
         with opener(path, "rt", encoding="utf-8-sig") as stream:
+            # The default of 8 KiB is a system call, and a wait for the parsing threads, on every row.
             stream._CHUNK_SIZE = 1 << 18  # type: ignore[attr-defined]
             while text := stream.readline(MAX_ROW + 1):
                 line += 1

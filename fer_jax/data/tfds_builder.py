@@ -1,10 +1,12 @@
 """FER2013 as a TensorFlow Datasets builder. Importing this module imports TFDS."""
 
+import io
 import os
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from fer_jax.data.classes import FER2013_CLASSES
 from fer_jax.data.fer2013 import SIDE
@@ -48,4 +50,6 @@ class Fer2013(tfds.core.GeneratorBasedBuilder):
 
     def _generate_examples(self, samples: Split) -> Examples:
         for row, (image, label) in enumerate(zip(samples.images, samples.labels, strict=True)):
-            yield row, {"image": np.asarray(image), "label": int(label)}
+            png = io.BytesIO()  # TFDS would encode an array with TensorFlow
+            Image.fromarray(image[..., 0]).save(png, "PNG")
+            yield row, {"image": png.getvalue(), "label": int(label)}
