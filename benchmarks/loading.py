@@ -3,7 +3,7 @@
     python benchmarks/loading.py fer2013.csv
 
 Each measurement runs in a fresh process, with the file in the system's page cache and imports left out of
-the time. Memory is the process's peak resident size on Linux. The tenfold file needs 3 GB of temporary space.
+the time. Memory is the process's peak resident size on Linux.
 """
 
 import argparse
@@ -48,11 +48,11 @@ LOADERS: dict[str, Callable[[], Loader]] = {
 
 def measure(loader: str, path: Path) -> dict[str, float]:
     load = LOADERS[loader]()
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     images = load(path)
-    seconds = time.perf_counter() - start
+    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu_start
     peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
-    return {"seconds": seconds, "megabytes": int(peak) / 1024, "checksum": zlib.crc32(images)}
+    return {"seconds": seconds, "cpu": cpu, "megabytes": int(peak) / 1024, "checksum": zlib.crc32(images)}
 
 
 def best_of(repeats: int, loader: str, path: Path, cache: Path, cold: bool = True) -> dict[str, float]:
@@ -66,6 +66,13 @@ def best_of(repeats: int, loader: str, path: Path, cache: Path, cold: bool = Tru
     return min(results, key=lambda result: result["seconds"])
 
 
+def report(name: str, result: dict[str, float]) -> float:
+    """Prints a result, and returns its checksum."""
+    line = "{name:30}{seconds:7.2f} s{cpu:7.2f} s of CPU{megabytes:8,.0f} MB"
+    print(line.format(name=name, **result), flush=True)
+    return result["checksum"]
+
+
 def write_tenfold(path: Path, target: Path) -> Path:
     header, _, rows = path.read_bytes().partition(b"\n")
     with target.open("wb") as stream:
@@ -77,6 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("csv", type=Path)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--tenfold", action="store_true", help="also load ten times the rows (a 3 GB file)")
     parser.add_argument("--only", choices=LOADERS, help="measure one loader in this process, as JSON")
     args = parser.parse_args()
     if args.only:
@@ -85,14 +93,15 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         cache = Path(folder, "cache")
-        results = {name: best_of(args.repeats, name, args.csv, cache) for name in LOADERS}
-        results["fer-jax, cached"] = best_of(args.repeats, "fer-jax", args.csv, cache, cold=False)
-        if len({result["checksum"] for result in results.values()}) > 1:
+        checksums = {report(name, best_of(args.repeats, name, args.csv, cache)) for name in LOADERS}
+        checksums.add(
+            report("fer-jax, cached", best_of(args.repeats, "fer-jax", args.csv, cache, cold=False))
+        )
+        if len(checksums) > 1:
             raise SystemExit("The loaders disagree on the pixels.")
-        tenfold = write_tenfold(args.csv, Path(folder, "tenfold.csv"))
-        results["fer-jax, ten times the rows"] = best_of(min(args.repeats, 2), "fer-jax", tenfold, cache)
-    for name, result in results.items():
-        print(f"{name:30}{result['seconds']:7.2f} s{result['megabytes']:8,.0f} MB")
+        if args.tenfold:
+            tenfold = write_tenfold(args.csv, Path(folder, "tenfold.csv"))
+            report("fer-jax, ten times the rows", best_of(args.repeats, "fer-jax", tenfold, cache))
 
 
 if __name__ == "__main__":

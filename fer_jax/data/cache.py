@@ -9,7 +9,6 @@ import numpy as np
 import PIL
 import xxhash
 
-from fer_jax.errors import InputError
 from fer_jax.files import cache_dir, replacing
 
 log = logging.getLogger(__name__)
@@ -23,14 +22,14 @@ Arrays = dict[str, np.ndarray]
 def cached(source: Path, files: Sequence[Path], settings: object, build: Callable[[], Arrays]) -> Arrays:
     """What `build` makes of `files`. Its "images" come back from the cache as a memory map."""
     folder = cache_dir("data") / xxhash.xxh3_64_hexdigest(bytes(source.resolve()))
-    key = _key(files, settings)
+    stamps, key = _stamps(files), _key(files, settings)
     try:
         with (folder / f"{key}.npz").open("rb") as stream, np.load(stream) as columns:
             return {**columns, "images": np.load(folder / f"{key}.npy", mmap_mode="r")}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile):  # absent or damaged
         log.info("Decoding %s", source)
     arrays = build()
-    if _key(files, settings) == key:  # or else a file changed while it was read
+    if _stamps(files) == stamps:  # or else a file changed while it was read
         try:
             _store(folder, key, arrays)
         except OSError as error:
@@ -38,17 +37,18 @@ def cached(source: Path, files: Sequence[Path], settings: object, build: Callabl
     return arrays
 
 
+def _stamps(files: Sequence[Path]) -> list[tuple[int, int, int]]:
+    return [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, files)]
+
+
 def _key(files: Sequence[Path], settings: object) -> str:
     """Hashes every byte: sizes and times can stay the same through a change, and hashing is cheap."""
     key = xxhash.xxh3_128(repr((VERSION, PIL.__version__, settings)).encode())
     for path in files:
-        try:
-            with path.open("rb", buffering=0) as stream:
-                while block := stream.read(1 << 16):
-                    key.update(block)
-                key.update(stream.tell().to_bytes(8))
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from error
+        with path.open("rb", buffering=0) as stream:
+            while block := stream.read(1 << 16):
+                key.update(block)
+            key.update(stream.tell().to_bytes(8))
     return key.hexdigest()
 
 

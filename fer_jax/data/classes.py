@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -39,6 +40,7 @@ def expression(text: str) -> str | None:
     return _EXPRESSION.get(simplify(text).lstrip("0123456789"))
 
 
+@lru_cache  # asked once for every row of a table
 def split_name(text: str) -> str | None:
     """The split that `Val`, `test_set` or `PublicTest` spells, if any."""
     return _SPLIT.get(simplify(text).removesuffix("set"))

@@ -16,7 +16,7 @@ from fer_jax.data.tables import Row, Table, find_table, whole_number
 SIDE = 48
 PIXELS = SIDE * SIDE
 COLUMNS = {"pixels": "pixel", "emotion": "label expression class", "split": "usage"}
-BLOCK = 64  # rows parsed at once: their text and its temporaries stay in the processor's cache
+BLOCK = 128  # rows parsed at once: few enough for the cache, enough that threads seldom wait for each other
 
 
 def pixel_table(path: Path) -> Table | None:
@@ -42,8 +42,12 @@ def _parse(table: Table, size: int, channels: int) -> Arrays:
             splits.extend(row.split() for row in block)
             yield block
 
+    # glibc keeps freed memory up to twice the largest block that it has seen freed. Without this one, it
+    # returns each block's temporaries to the system, and faulting them in again doubles the time.
+    np.empty(1 << 24, np.uint8)
+
     pixels, hashes = bytearray(), list[int]()
-    for faces in in_parallel(_faces, blocks(), chunk=4):
+    for faces in in_parallel(_faces, blocks(), chunk=1):
         pixels += faces.data
         hashes += map(fingerprint, faces)
     return {
@@ -87,14 +91,13 @@ def parse_bytes(cells: list[str], count: int) -> np.ndarray | None:
     if not (is_digit | (text == ord(" "))).all():
         return None
     digit *= is_digit.view(np.uint8)
-    hundreds = digit[:-3] * is_digit[1:-2].view(np.uint8)  # not across a space
-    rest = digit[1:-2] * np.uint8(10) + digit[2:-1]
-    is_end = is_digit[2:-1] & ~is_digit[3:]
-    too_high = (hundreds > 2) | ((hundreds == 2) & (rest > 55))
     pair = is_digit[:-1] & is_digit[1:]
-    if (too_high & is_end).any() or (pair[:-2] & pair[2:]).any():  # the second finds four digits in a row
+    hundreds = digit[:-3] * pair[1:-1].view(np.uint8)  # not across a space
+    rest = digit[1:-2] * np.uint8(10) + digit[2:-1]
+    above_255, four_digits = (hundreds + (rest > 55).view(np.uint8)).max() > 2, (pair[:-2] & pair[2:]).any()
+    if above_255 or four_digits:
         return None
-    ends = np.flatnonzero(is_end)
+    ends = np.flatnonzero(is_digit[2:-1] > is_digit[3:])
     numbers_so_far = np.searchsorted(ends, np.cumsum([len(cell) + 1 for cell in cells]))
     if (np.diff(numbers_so_far, prepend=0) != count).any():
         return None

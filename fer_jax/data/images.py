@@ -202,7 +202,7 @@ def gather(
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T], chunk: int = 8) -> Iterator[R]:
-    """`map` on a thread for each core, in order, and never far ahead of the consumer."""
+    """`map` on a thread for each core, `chunk` items a task, in order, and never far ahead of its use."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     remaining = iter(items)
     with ThreadPoolExecutor(cores) as pool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from fer_jax.data import ferplus, manifest
 from fer_jax.data.fer2013 import pixel_table, read_fer2013
 from fer_jax.data.folders import list_files, read_folders
-from fer_jax.data.images import is_image
+from fer_jax.data.images import SUFFIXES, is_image
 from fer_jax.data.protocols import plan
 from fer_jax.data.samples import SPLITS, Dataset, Source
 from fer_jax.data.synthetic import read_synthetic
@@ -96,7 +96,7 @@ def _recognise(name: str, rule: str, size: int | None, channels: int | None) -> 
 
 
 def _read_file(path: Path, size: int | None, channels: int | None) -> Source:
-    if path.is_file() and is_image(path):
+    if path.suffix.lower() in SUFFIXES:
         raise InputError(f"{path} is one image: give the folder that holds the data set")
     if table := pixel_table(path):
         return read_fer2013(table, size, channels)

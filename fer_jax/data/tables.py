@@ -21,7 +21,7 @@ Columns = Mapping[str, str]  # our name of a column: the other titles that it go
 Lines = Iterator[tuple[int, str]]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Row:
     path: Path
     number: int  # from 0, as in a sample's id
@@ -139,6 +139,8 @@ def _cells(text: str, delimiter: str, lines: Lines) -> list[str]:
     # The csv module looks at one character at a time, which would take most of the time on FER2013.
     # It gets only the rows whose quotes do more than wrap a cell.
     cells = [cell.strip() for cell in text.split(delimiter)]
+    if '"' not in text:
+        return cells
     cells = [cell[1:-1].strip() if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell for cell in cells]
     if any('"' in cell for cell in cells):
         record = chain([text.rstrip(" \n") + "\n"], (more for _, more in lines))
