@@ -13,8 +13,9 @@ from fer_jax.heads.smo import TOLERANCE, intercept_range, optimise
 
 logger = logging.getLogger(__name__)
 
-WORKING_SET = 1280
-PROGRESS = 0.1  # a round stops at this share of the violation that it began with
+# A round has room for the points on the margin, whose weights all pull on one another, and this many more.
+SPARE_POINTS, MAX_POINTS = 1024, 4096
+PROGRESS = 0.03  # a round stops at this share of the violation that it began with
 MAX_ROUNDS = 1000
 
 
@@ -32,8 +33,9 @@ def solve_duel(
         rising, falling = np.where(beta < high, -residual, np.inf), np.where(beta > low, residual, np.inf)
         place = np.minimum(_places(rising), _places(falling))
         place[newcomers] = -1  # each stays for a second round, or the rounds undo one another
-        chosen = place.argsort()[:WORKING_SET]
-        newcomers = chosen[len(newcomers) :][: WORKING_SET // 2]
+        size = min(np.sum((low < beta) & (beta < high)) + SPARE_POINTS, MAX_POINTS)
+        chosen = place.argsort()[:size]
+        newcomers = chosen[len(newcomers) :][: size // 2]
 
         kernel, moved = rbf(points[chosen], points[chosen], gamma), beta[chosen]
         tolerance = max(PROGRESS * (least - most), TOLERANCE / 2)

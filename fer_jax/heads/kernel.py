@@ -16,9 +16,9 @@ TILE = 512  # a tile of the kernel is this many rows and columns, so that it sta
 
 @dataclass(frozen=True)
 class KernelSVM:
-    """A duel for each pair of classes. A class's decision value is its margin in its hardest duel.
+    """A duel for each pair of classes. A class's decision value is minus the margin of its worst defeat.
 
-    So a class that wins all its duels is the prediction, as it is by libsvm's vote.
+    So a class that wins all its duels scores 0 and is the prediction, as it is by libsvm's vote.
     """
 
     C: float
@@ -50,9 +50,8 @@ class KernelSVM:
     def decide(self, blocks: list[Block]) -> np.ndarray:
         """(samples, classes) decision values."""
         features = only_dense(blocks)
-        itself = np.diag(np.full(len(self.intercept), np.inf, np.float32))
         chunks = np.split(features, range(4 * TILE, len(features), 4 * TILE))
-        return np.concatenate([(self.margins(chunk) + itself).min(2) for chunk in chunks])
+        return np.concatenate([self.margins(chunk).min(2) for chunk in chunks])
 
     def margins(self, features: np.ndarray) -> np.ndarray:
         """(samples, classes, classes): at [:, i, j], by how much class i beats class j."""

@@ -40,7 +40,13 @@ def fit_linear_svm(problem: Problem, grid: Grid, seed: int) -> Trial[LinearSVM]:
         return judge(model, model.decide(problem.validation), problem.validation_labels)
 
     equal = [1.0] * len(problem.train)
-    best = max((attempt(C, equal) for C in grid.get("C", DEFAULT_C)), key=Trial.merit)
+    smallest, *larger = grid.get("C", DEFAULT_C)
+    best = attempt(smallest, equal)
+    for C in larger:
+        trial = attempt(C, equal)
+        if trial.accuracy < best.accuracy and trial.loss > best.loss:
+            break  # overfitting has begun, and each larger C takes longer than all before it
+        best = max(best, trial, key=Trial.merit)
     return tune_weights(best, len(equal), lambda weights: attempt(best.model.C, weights))
 
 

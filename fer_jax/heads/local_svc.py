@@ -59,7 +59,7 @@ class LocalSVC(ClassifierMixin, BaseEstimator):
         return np.exp(log_softmax(USUAL_SHARPNESS * self._decide(X)))
 
     def predict(self, X: Any) -> np.ndarray:
-        best = self._decide(X).argmax(1)
+        best = self._decide(X).argmax(1)  # first, to say so if the model is not fitted
         return self.classes_[best]
 
     def __sklearn_tags__(self) -> Tags:

@@ -39,7 +39,8 @@ def optimise(
         index_bits = np.int32(2 * index_bits + 1)
     lowest = np.int32(-(2**31))
 
-    i, j, step, centre = 0, 0, np.float32(0), np.float32(0)
+    i = j = np.intp(0)
+    step = centre = np.float32(0)
     for _ in range(MAX_STEPS):
         # Apply the last step, and find the largest residual that can rise. It is ranked from `centre`,
         # which is near it, so that the bits given up are too small to matter.
@@ -47,7 +48,7 @@ def optimise(
         for t in range(count):
             residual[t] -= step * (kernel[i, t] - kernel[j, t])
             best = max(best, np.int32(_rank(residual[t] - centre - no_rise[t]) & ~index_bits | t))
-        i = best & index_bits
+        i = np.intp(best & index_bits)
         centre, own = residual[i] - no_rise[i], diagonal[i]
 
         # Pair it with the point that gains most by falling.
@@ -59,7 +60,7 @@ def optimise(
             best = max(best, np.int32(_rank(gap * abs(gap) / curvature) & ~index_bits | t))
         if widest < _rank(np.float32(tol)):
             return True
-        j = best & index_bits
+        j = np.intp(best & index_bits)
 
         curvature = max(own + diagonal[j] - np.float32(2) * kernel[i, j], FLAT)
         room_i, room_j = high[i] - beta[i], beta[j] - low[j]

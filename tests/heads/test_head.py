@@ -32,7 +32,7 @@ def test_a_head_learns_is_calibrated_and_survives_saving(name, num_classes, blob
     probabilities = head.predict_proba(features)
     accuracy = np.mean(probabilities.argmax(1) == labels)
     assert accuracy > 0.72
-    assert probabilities.max(1).mean() == pytest.approx(accuracy, abs=0.03)
+    assert probabilities.max(1).mean() == pytest.approx(accuracy, abs=0.04)  # three standard errors
     np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-6)
     np.testing.assert_array_equal(reloaded(head).predict_proba(features), probabilities)
     np.testing.assert_allclose(head.predict_proba(features[7:8]), probabilities[7:8], atol=1e-5)

@@ -14,7 +14,8 @@ from fer_jax.heads.kernel import rbf_dot
 @pytest.mark.parametrize(("num_classes", "C"), [(2, 1.0), (4, 0.3), (4, 30.0)])
 def test_the_model_is_scikit_learns(searched, num_classes, C, blobs, monkeypatch):
     monkeypatch.setattr(kernel_fit, "SEARCH_SAMPLES", searched)
-    monkeypatch.setattr(duel, "WORKING_SET", 48)
+    monkeypatch.setattr(duel, "SPARE_POINTS", 16)
+    monkeypatch.setattr(duel, "MAX_POINTS", 48)
     (train, labels), (queries, truth) = blobs(500, num_classes), blobs(100, num_classes, seed=1)
     weight = np.random.default_rng(0).uniform(0.5, 2, 500)
     head = fit_head(

@@ -10,7 +10,7 @@ def test_the_model_is_linear_svc_on_the_weighted_concatenation(blobs, words, mon
     monkeypatch.setattr(linear_fit, "TOLERANCE", 1e-4)
     dense, labels = blobs(300)
     dense[3] = 0
-    noise = sparse.random_array((300, 200), density=0.1, format="csr", random_state=0)
+    noise = sparse.csr_array(np.maximum(np.random.default_rng(1).normal(-1.3, 1, (300, 200)), 0))
     blocks = [dense, words(labels), noise]
     train, queries = [block[:200] for block in blocks], [block[200:] for block in blocks]
     train[0].flags.writeable = False
