@@ -1,5 +1,6 @@
 """Where caches live, and how things are stored: JSON and safetensors, versioned, never half written."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,14 @@ FORMAT = 1  # of everything in a run's folder
 def cache_dir(name: str) -> Path:
     """The folder of one kind of cached data. Everything in it can be deleted at any time."""
     return Path(os.environ.get("FER_JAX_CACHE") or platformdirs.user_cache_dir("fer-jax")) / name
+
+
+def digest(*parts: Any) -> str:
+    """A name for arrays, by their bytes, and for anything else, by its `repr`."""
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+    return total.hexdigest()[:32]
 
 
 @contextmanager
@@ -53,9 +62,8 @@ def write_bundle(stem: Path, description: Mapping[str, Any], arrays: Mapping[str
     """Stores `stem.safetensors`, and then `stem.json`, whose presence says that both are whole."""
     stem.parent.mkdir(parents=True, exist_ok=True)
     with replacing(stem.with_suffix(".safetensors")) as draft:
-        draft.write_bytes(
-            safetensors.numpy.save({name: np.asarray(a, order="C") for name, a in arrays.items()})
-        )
+        safetensors.numpy.save_file({name: np.asarray(a, order="C") for name, a in arrays.items()}, draft)
+        draft.chmod(stem.parent.stat().st_mode & 0o666)  # the library makes its files private
     write_json(stem.with_suffix(".json"), description)
 
 
@@ -66,5 +74,5 @@ def read_bundle(stem: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         return safetensors.numpy.load_file(path)
-    except (OSError, safetensors.SafetensorError) as error:
+    except (OSError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} cannot be read as safetensors: {error}") from None

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fer_jax.config.fields import FIELDS, NETWORK_FIELDS, Rule
+from fer_jax.config.fields import FIELDS, INHERITED, NETWORK_FIELDS, Rule
 from fer_jax.errors import InputError
 
 Settings = Mapping[str, Any]  # by dotted name
@@ -31,7 +32,13 @@ def preset(
         raise InputError(f"there is no variant {min(unknown)!r}; this config has {', '.join(variants)}")
     for name, changes in variants.items():  # in the preset's order, so that the user's does not matter
         values |= changes if name in names else {}
-    return _nest(values)
+    config = _nest(values)
+    if not (config.fusion.blocks or config.fusion.runs) and None in (
+        config.train.epochs,
+        config.train.batch_size,
+    ):
+        raise InputError("train.epochs and train.batch_size must be set, unless fusion.blocks is")
+    return config
 
 
 def load_config(name: str | os.PathLike[str]) -> ConfigDict:
@@ -97,7 +104,7 @@ def _rule(name: str) -> Rule:
 
 def _check(name: str, value: Any) -> Any:
     rule = _rule(name)
-    if value is None and (FIELDS[name][0] is None or name == "model.weights"):
+    if value is None and (FIELDS[name][0] is None or name in INHERITED):
         return None
     items = list(value) if rule.many and isinstance(value, list | tuple) else [value]
     items = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
@@ -121,5 +128,7 @@ def _parse(name: str, text: str) -> Any:
     if FIELDS[name][0] is None and text in ("", "None"):
         return None
     if rule.many:
-        return [convert(word.strip(" '\"")) for word in text.strip("()[]").split(",") if word.strip()]
+        inside = text[1:-1] if text[:1] + text[-1:] in ("()", "[]") else text
+        words = re.findall(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]+))""", inside)  # quotes protect a comma
+        return [convert(word) for parts in words if (word := "".join(parts).strip())]
     return convert(text)

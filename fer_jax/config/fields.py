@@ -95,6 +95,12 @@ FIELDS: dict[str, tuple[Any, Rule]] = {
     "dsd.scan": ((), list_of(FRACTION)),
     "dsd.tolerance": (0.005, FRACTION),
     "dsd.restart": (1.0, POSITIVE),
+    "fusion.blocks": ((), list_of(TEXT)),
+    "fusion.runs": ((), list_of(TEXT)),
+    "words.grids": ((1, 2, 3, 4), list_of(COUNT)),
+    "words.n_words": ((17_000, 14_000, 11_000, 8_000), list_of(COUNT)),
+    "words.step": (1, COUNT),
+    "words.bin_size": (3, COUNT),
     "head.name": ("softmax", one_of("best", "softmax", "svm", "linear_svm", "local_svm")),
     "head.compare": (("softmax",), list_of(HEAD)),
     "head.C": ((), list_of(POSITIVE)),
@@ -102,11 +108,17 @@ FIELDS: dict[str, tuple[Any, Rule]] = {
     "head.neighbors": ((), list_of(COUNT)),
 }
 
+# A fusion's config may leave these empty, for each block to keep its own.
+INHERITED = ("model.weights", "train.epochs", "train.batch_size")
+
 # Fields of the networks' own classes. One that stays empty keeps the network's default.
 NETWORK_FIELDS: dict[str, Rule] = {
     "dropout": FRACTION,
     "stem": COUNT,
     "widths": list_of(COUNT),
     "depths": list_of(WHOLE),
+    "hidden": list_of(COUNT),
+    "conv_dropout": FRACTION,
+    "output_std": POSITIVE,
 }
 FIELDS |= {f"model.{name}": (None, rule) for name, rule in NETWORK_FIELDS.items()}

@@ -1,4 +1,4 @@
-"""One fit: a network and its heads, trained on one partition and applied to its held-out rows."""
+"""One fit: blocks and heads, trained on one partition and applied to its held-out rows."""
 
 import dataclasses
 import logging
@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from fer_jax import files
-from fer_jax.config import network_options
-from fer_jax.data import Partition, Source, conflicting, flat
-from fer_jax.features.network import embedder
-from fer_jax.heads import Head, fit_head
+from fer_jax import files, heads
+from fer_jax.data import Partition, Source
+from fer_jax.errors import InputError
+from fer_jax.experiment import fusion
+from fer_jax.experiment.blocks import Block, NetworkBlock, Training, training_rows
+from fer_jax.features.extractor import Embedding, Extractor
 from fer_jax.inference.model import SOFTMAX, Model, probabilities
-from fer_jax.models.stored import StoredNetwork
-from fer_jax.training.loop import Record, Trainer
 from fer_jax.training.sampling import class_weights
 
 logger = logging.getLogger(__name__)
+
+Embedded = dict[str, Embedding]  # by split
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,11 +30,11 @@ class Outcome:
     """What the scores and plots need of a fit."""
 
     head: str  # the one that its model uses
-    history: list[Record]
-    kept_epoch: int
     head_settings: dict[str, Any]
+    trainings: list[dict[str, Any]]  # the fields of each block's `Training`
     seconds: dict[str, float]
-    arrays: dict[str, np.ndarray]  # "HEAD/SPLIT": probabilities; "seen/SPLIT": which rows it has trained on
+    # Probabilities as HEAD/SPLIT, and as BLOCK/HEAD/SPLIT for a block alone. seen/SPLIT: the rows it trained on.
+    arrays: dict[str, np.ndarray]
 
     def save(self, stem: Path) -> None:
         files.write_bundle(
@@ -47,94 +48,116 @@ class Outcome:
 
 
 class Fitter:
-    """Fits one config on any partition of one source, compiling only once."""
+    """Fits one config on any partition of one source. Making one checks all that could be refused."""
 
     def __init__(self, config: ConfigDict, source: Source, partitions: list[Partition]) -> None:
-        self.config, self.source = config, source
-        train_size = round(np.mean([len(self.training_rows(partition)) for partition in partitions]))
-        self.trainer = Trainer(config, source.samples, len(source.classes), train_size)
-        self.trainer.recipe.start(config.seed)  # weights that do not fit are refused before a folder is made
-        self._embed = embedder(self.trainer.recipe.module, self.trainer.recipe.inputs, config.model.views)
-        named = [] if config.head.name == "best" else [config.head.name]
-        self.heads = list(dict.fromkeys([*config.head.compare, *named])) or [SOFTMAX]
+        self.config, self.source, self.fused = (
+            config,
+            source,
+            bool(config.fusion.blocks or config.fusion.runs),
+        )
         self.splits = ["validation", "test"] if config.data.score_test else ["validation"]
-
-    def training_rows(self, partition: Partition) -> np.ndarray:
-        if not self.config.data.clean:
-            return partition.train
-        part = self.source.samples.take(partition.train)
-        return partition.train[~(flat(part.images) | conflicting(part.hashes, part.labels))]
+        self.heads = self._heads()
+        self.blocks: dict[str, Block] = (
+            fusion.named_blocks(config, source, partitions)
+            if self.fused
+            else {config.model.name: NetworkBlock(config, source, partitions)}
+        )
 
     def __call__(self, partition: Partition, folder: Path, head: str) -> tuple[Outcome, Model]:
         """`head` names the one that the model uses, or is `best` to choose it on validation data."""
-        config, samples, recipe = self.config, self.source.samples, self.trainer.recipe
-        train = self.training_rows(partition)
-        variables, history = self.trainer.fit(train, partition.validation, folder)
-        seconds = {"train": sum(record["seconds"] for record in history)}
-        seen = np.union1d(
-            samples.hashes[train], recipe.pretrained.seen if recipe.pretrained else samples.hashes[:0]
+        config, samples, seconds = self.config, self.source.samples, dict[str, float]()
+        extractors, trainings, embedded = zip(
+            *(self._fit_block(name, partition, folder, seconds) for name in self.blocks), strict=True
         )
-
-        rows = {split: getattr(partition, split) for split in self.splits}
+        labels = {split: samples.labels[rows] for split, rows in vars(partition).items()}
+        # An SVM cannot use a soft target, and leaves out what the network does.
+        usable = (labels["train"] >= 0) & np.isin(
+            partition.train, training_rows(config, self.source, partition)
+        )
+        labels["train"] = labels["train"][usable]
         if self.heads != [SOFTMAX]:
-            rows["train"] = train[samples.labels[train] >= 0]  # an SVM cannot use a soft target
-        with timed(seconds, "features"):
-            embedded = {
-                split: self._embed(variables, samples.take(part).images) for split, part in rows.items()
-            }
-        labelled = {
-            split: (embedded[split].features, samples.labels[rows[split]])
-            for split in rows
-            if split != "test"
-        }
+            embedded = tuple(_for_heads(block, usable) for block in embedded)
 
-        heads: dict[str, Head | None] = {}
-        arrays = {f"seen/{split}": np.isin(samples.hashes[rows[split]], seen) for split in self.splits}
-        for name in self.heads:
-            with timed(seconds, name):
-                heads[name] = (
-                    None
-                    if name == SOFTMAX
-                    else self._fit_head(name, *labelled["train"], *labelled["validation"])
-                )
-                arrays |= {
-                    f"{name}/{split}": probabilities(heads[name], embedded[split]) for split in self.splits
-                }
+        alone = {f"{name}/": [block] for name, block in zip(self.blocks, embedded, strict=True)}
+        fitted, arrays = {}, {}
+        for prefix, blocks in ({**alone, "": embedded} if len(alone) > 1 else {"": embedded}).items():
+            for name in self.heads:
+                with timed(seconds, name):
+                    fitted[name] = None if name == SOFTMAX else self._fit_head(name, prefix, blocks, labels)
+                    for split in self.splits:
+                        arrays[f"{prefix}{name}/{split}"] = probabilities(
+                            fitted[name], [block[split] for block in blocks]
+                        )
         if head == "best":
             head = max(
-                heads,
-                key=lambda name: np.sum(arrays[f"{name}/validation"].argmax(1) == labelled["validation"][1]),
+                fitted,
+                key=lambda name: np.sum(arrays[f"{name}/validation"].argmax(1) == labels["validation"]),
             )
 
-        classes, settings = (
-            self.source.classes,
-            {name: fitted.settings for name, fitted in heads.items() if fitted},
+        model = Model(
+            self.source.classes, config.data.size, config.data.channels, list(extractors), fitted[head]
         )
-        network = StoredNetwork(
-            config.model.name,
-            network_options(config),
-            len(classes),
-            recipe.inputs,
-            config.model.views,
-            variables,
-            seen,
-        )
-        outcome = Outcome(head, history, self.trainer.kept_epoch(history), settings, seconds, arrays)
-        return outcome, Model(classes, network, heads[head])
+        arrays |= {
+            f"seen/{split}": model.has_seen(samples.hashes[getattr(partition, split)])
+            for split in self.splits
+        }
+        settings = {name: each.settings for name, each in fitted.items() if each}
+        return Outcome(head, settings, [vars(training) for training in trainings], seconds, arrays), model
 
-    def _fit_head(self, name: str, features: np.ndarray, labels: np.ndarray, *validation: np.ndarray) -> Head:
-        logger.info("Fitting the %s head on %d samples", name, len(labels))
+    def _heads(self) -> list[str]:
+        config = self.config
+        names = [*config.head.compare, *([] if config.head.name == "best" else [config.head.name])]
+        if self.fused:
+            able, reason = ["linear_svm", "local_svm"], "fused blocks"
+        elif not config.train.epochs:
+            able, reason = (
+                ["svm", "linear_svm", "local_svm"],
+                "a network that is not trained (train.epochs is 0)",
+            )
+        else:
+            return list(dict.fromkeys(names)) or [SOFTMAX]
+        if config.head.name not in [*able, "best"] or not set(names) & set(able):
+            raise InputError(
+                f"head.name is {config.head.name}, but the heads for {reason} are {', '.join(able)}"
+            )
+        return [name for name in dict.fromkeys(names) if name in able]
+
+    def _fit_block(
+        self, name: str, partition: Partition, folder: Path, seconds: dict[str, float]
+    ) -> tuple[Extractor, Training, Embedded]:
+        if self.fused:
+            with timed(seconds, "blocks"):
+                return fusion.fit_cached(name, self.blocks[name], self.source, partition)
+        extractor, training = self.blocks[name].fit(partition, folder)
+        seconds["train"] = sum(record["seconds"] for record in training.history)  # before a resume too
+        splits = self.splits if self.heads == [SOFTMAX] else ["train", *self.splits]
+        with timed(seconds, "features"):
+            images = (self.source.samples.take(getattr(partition, split)).images for split in splits)
+            return extractor, training, dict(zip(splits, map(extractor, images), strict=True))
+
+    def _fit_head(self, name: str, prefix: str, blocks: Any, labels: dict[str, np.ndarray]) -> heads.Head:
+        logger.info("Fitting %s%s on %d samples", prefix, name, len(labels["train"]))
+        train, validation = ([block[split].features for block in blocks] for split in ("train", "validation"))
         balanced = self.config.train.class_weights or self.config.train.balanced_sampling
-        return fit_head(
+        return heads.fit_head(
             name,
-            features,
-            labels,
-            *validation,
+            train,
+            labels["train"],
+            validation,
+            labels["validation"],
             num_classes=len(self.source.classes),
-            sample_weight=class_weights(labels) if balanced else None,
+            sample_weight=class_weights(labels["train"]) if balanced else None,
             seed=self.config.seed,
             **{field: self.config.head[field] or None for field in ("C", "gamma", "neighbors")},
         )
+
+
+def _for_heads(embedded: Embedded, usable: np.ndarray) -> Embedded:
+    """Keeps the usable training rows. Wrapped, a block's products are computed once for all heads and subsets."""
+    train = embedded["train"].features
+    embedded = embedded | {"train": Embedding(train if usable.all() else train[usable])}
+    return {split: part._replace(features=heads.Block(part.features)) for split, part in embedded.items()}
 
 
 @contextmanager

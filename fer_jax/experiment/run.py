@@ -1,9 +1,9 @@
 """One function from a config and a folder to results."""
 
-import collections
 import logging
 import os
 import shutil
+import time
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from fer_jax import data, devices, files
 from fer_jax.config import checked
 from fer_jax.errors import InputError
 from fer_jax.experiment import workdir as workdirs
-from fer_jax.experiment.fitting import Fitter, Outcome, timed
+from fer_jax.experiment.fitting import Fitter, Outcome
+from fer_jax.experiment.results import collect
 from fer_jax.experiment.scoring import Predictions
 from fer_jax.report.figures import draw_figures
 
@@ -28,17 +29,16 @@ def run(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     devices.setup()
     config, folder = checked(config), Path(workdir).expanduser()
     workdirs.check(folder, config)
-    seconds: dict[str, float] = collections.defaultdict(float)
-    with timed(seconds, "data"):
-        source, plan = _read(config)
+    began = time.perf_counter()
+    source, plan = _read(config)
+    reading = time.perf_counter() - began
     workdirs.check(folder, config, source)
 
     if not (folder / "results.json").exists():
         fitter = Fitter(config, source, plan.folds)
         with workdirs.claimed(folder, config, source):
-            for note in plan.notes:
-                logger.info(note)
-            files.write_json(folder / "results.json", _fit_and_score(fitter, plan, folder, seconds))
+            logger.info("Training on %s, in %s", devices.describe(), folder)
+            files.write_json(folder / "results.json", _fit_and_score(fitter, plan, folder, reading))
     return files.read_json(folder / "results.json")
 
 
@@ -62,54 +62,19 @@ def _read(config: ConfigDict) -> tuple[data.Source, data.Plan]:
     )
 
 
-def _fit_and_score(
-    fitter: Fitter, plan: data.Plan, folder: Path, seconds: dict[str, float]
-) -> dict[str, Any]:
-    config, source, head = fitter.config, fitter.source, fitter.config.head.name
-    if plan.final and head == "best":
-        head = fitter.heads[
-            0
-        ]  # one fold's validation rows are another's test rows, so none may choose for all
-    outcomes = (
-        [_fit_fold(fitter, plan, number, folder, head) for number in range(len(plan.folds))]
-        if plan.final
-        else []
-    )
+def _fit_and_score(fitter: Fitter, plan: data.Plan, folder: Path, reading: float) -> dict[str, Any]:
+    head, outcomes = fitter.config.head.name, []
     if plan.final:
+        # One fold's validation rows are another's test rows, so none may choose the head for all.
+        head = fitter.heads[0] if head == "best" else head
+        outcomes = [_fit_fold(fitter, plan, number, folder, head) for number in range(len(plan.folds))]
         logger.info("Fitting the saved model on all the folds")
     final, model = fitter(plan.final or plan.folds[0], folder, head)
     model.save(folder / "model")
 
-    predictions = Predictions(source, plan.folds, outcomes or [final])
+    predictions = Predictions(fitter.source, plan.folds, outcomes or [final])
     predictions.write(folder / "predictions.csv", final.head, fitter.splits)
-    fits = [*outcomes, final]
-    for stage, spent in (item for outcome in fits for item in outcome.seconds.items()):
-        seconds[stage] += spent
-    trainer, first = fitter.trainer, plan.final or plan.folds[0]
-    images = len(fits) * config.train.epochs * trainer.steps_per_epoch * trainer.batch_size
-    results = {
-        "classes": source.classes,
-        "protocol": plan.protocol,
-        "head": final.head,
-        "counts": {
-            "train": len(first.train),
-            "validation": len(first.validation),
-            "test": sum(len(fold.test) for fold in plan.folds),
-        },
-        "scores": {
-            name: {split: predictions.score(name, split) for split in fitter.splits} for name in fitter.heads
-        },
-        "folds": predictions.fold_accuracies(final.head, fitter.splits[-1]) if plan.final else [],
-        "notes": [*plan.notes, *_notes(fitter, first)],
-        "head_settings": final.head_settings,
-        "kept_epoch": final.kept_epoch,
-        "devices": devices.describe(),
-        "flops": len(fits) * trainer.flops(),
-        "images_per_second": images / seconds["train"] if images else None,
-        "seconds": seconds,
-        "epoch_seconds": [record["seconds"] for record in final.history],
-        "history": final.history,
-    }
+    results = collect(fitter, plan, predictions, final, reading)
     draw_figures(results, folder)
     return results
 
@@ -122,13 +87,3 @@ def _fit_fold(fitter: Fitter, plan: data.Plan, number: int, folder: Path, head: 
         fitter(plan.folds[number], home, head)[0].save(home / "outcome")
     shutil.rmtree(home / "checkpoints", ignore_errors=True)
     return Outcome.load(home / "outcome")
-
-
-def _notes(fitter: Fitter, partition: data.Partition) -> list[str]:
-    weights = fitter.config.model.weights
-    notes = [f"The network started from {weights}." if weights else "The network was trained from scratch."]
-    if left_out := len(partition.train) - len(fitter.training_rows(partition)):
-        notes.append(
-            f"{left_out} training images that are flat, or repeated with another label, were left out."
-        )
-    return notes

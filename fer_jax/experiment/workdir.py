@@ -1,6 +1,5 @@
 """A run's folder belongs to one config, one data set and one process."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,7 +25,7 @@ def check(folder: Path, config: ConfigDict, source: Source | None = None) -> Non
         raise InputError(f"{folder} is a file: --workdir must be a new folder, or that of this run")
     try:
         stored = files.read_json(folder / "config.json")
-        fingerprint = stored.pop("data_fingerprint")
+        stored_data = stored.pop("data_fingerprint")
     except (InputError, KeyError) as error:
         names = sorted(entry.name for entry in folder.iterdir() if not _is_ours_or_litter(entry.name))
         if names:
@@ -41,7 +40,7 @@ def check(folder: Path, config: ConfigDict, source: Source | None = None) -> Non
         raise InputError(
             f"{folder} holds the run of another config ({differences}): choose another --workdir"
         )
-    if source and fingerprint != _fingerprint(source):
+    if source and stored_data != fingerprint(source):
         raise InputError(
             f"{folder} holds a run on other data: the images, labels or splits in {source.path} are not those that "
             f"{before['data.path']} had when it began. Choose another --workdir"
@@ -61,9 +60,7 @@ def claimed(folder: Path, config: ConfigDict, source: Source) -> Iterator[None]:
         raise InputError(f"{folder} cannot be written: {error.strerror}") from None
     with lock:
         check(folder, config, source)  # another launch may have come and gone in between
-        files.write_json(
-            folder / "config.json", config.to_dict() | {"data_fingerprint": _fingerprint(source)}
-        )
+        files.write_json(folder / "config.json", config.to_dict() | {"data_fingerprint": fingerprint(source)})
         yield
 
 
@@ -74,8 +71,8 @@ def _is_ours_or_litter(name: str) -> bool:
     )
 
 
-def _fingerprint(source: Source) -> str:
-    samples, digest = source.samples, hashlib.sha256(repr((source.classes, list(source.splits))).encode())
-    for column in samples.hashes, samples.labels, samples.targets, samples.groups, *source.splits.values():
-        digest.update(b"" if column is None else column.tobytes())
-    return digest.hexdigest()[:32]
+def fingerprint(source: Source) -> str:
+    """Changes with any image, label, group or split."""
+    samples = source.samples
+    columns = samples.hashes, samples.labels, samples.targets, samples.groups, *source.splits.values()
+    return files.digest(source.classes, list(source.splits), *columns)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fer_jax import files
 from fer_jax.data import Source, read
@@ -15,7 +16,7 @@ from fer_jax.metrics import score
 
 def read_for(model: Model, path: str, votes: str | None = None) -> Source:
     """A data set, at the size and in the colours that the model was trained on."""
-    return read(path, votes=votes, size=model.network.inputs.size, channels=model.network.inputs.channels)
+    return read(path, votes=votes, size=model.size, channels=model.channels)
 
 
 def evaluate(model: Model, source: Source) -> dict[str, Any]:
@@ -67,10 +68,17 @@ def write_features(model: Model, source: Source, path: Path) -> None:
         splits[rows] = name
     path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as draft, draft.open("wb") as file:
-        columns = {
+        columns: dict[str, Any] = {
             "labels": samples.labels,
             "ids": samples.ids.astype(str),
             "splits": splits,
             "classes": source.classes,
         }
-        np.savez(file, features=model.features(samples.images), **columns)
+        features = model.features(samples.images)
+        if sparse.issparse(features):  # under the names that scipy.sparse.load_npz looks for
+            columns |= {
+                part: getattr(features, part) for part in ("format", "shape", "data", "indices", "indptr")
+            }
+        else:
+            columns["features"] = features
+        np.savez(file, **columns)

@@ -7,8 +7,17 @@ from fer_jax.models.fast import FastNet
 from fer_jax.models.gap_cnn import GapCNN
 from fer_jax.models.lenet import LeNet
 from fer_jax.models.network import Network
+from fer_jax.models.resnet import ResNet
+from fer_jax.models.vgg import VGG, VGGF
 
-NETWORKS: dict[str, type[Network]] = {"gap_cnn": GapCNN, "lenet": LeNet, "fast": FastNet}
+NETWORKS: dict[str, type[Network]] = {
+    "gap_cnn": GapCNN,
+    "lenet": LeNet,
+    "fast": FastNet,
+    "vgg": VGG,
+    "vgg_f": VGGF,
+    "resnet": ResNet,
+}
 
 
 def build(name: str, num_classes: int, options: dict[str, Any]) -> Network:
@@ -18,4 +27,9 @@ def build(name: str, num_classes: int, options: dict[str, Any]) -> Network:
     if unknown := options.keys() - NETWORKS[name].__dataclass_fields__.keys():
         raise InputError(f"model.{min(unknown)} is set, but the network {name} has no such setting")
     hashable = {key: tuple(value) if isinstance(value, list) else value for key, value in options.items()}
-    return NETWORKS[name](num_classes, **hashable)
+    network = NETWORKS[name](num_classes, **hashable)
+    if hasattr(network, "depths") and not 0 < len(network.widths) == len(network.depths):
+        raise InputError(
+            f"model.widths and model.depths must be of one length, not {network.widths} and {network.depths}"
+        )
+    return network

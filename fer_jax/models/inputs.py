@@ -1,7 +1,6 @@
 """From stored pixels to a network's input: the one definition that training and prediction share."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -36,8 +35,8 @@ class Inputs:
     size: int
     channels: int
     network_size: int
-    mean: Sequence[float] = (0.5,)  # on a scale of 0 to 1; three values make a grey image RGB
-    std: Sequence[float] = (0.25,)
+    mean: tuple[float, ...] = (0.5,)  # on a scale of 0 to 1; three values make a grey image RGB
+    std: tuple[float, ...] = (0.25,)
 
     @property
     def stored_shape(self) -> tuple[int, int, int]:

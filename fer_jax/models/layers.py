@@ -1,7 +1,7 @@
 """The few layers that every network is a list of."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -83,6 +83,20 @@ class BatchNorm(nn.Module):
             running_var.value += (1 - self.momentum) * (var - running_var.value)
         scale *= jax.lax.rsqrt(var + self.epsilon)
         return scale_and_activate(x, scale, bias - mean * scale, self.activation)
+
+
+class LocalResponseNorm(nn.Module):
+    """Divides by `(kappa + alpha × the sum of squares over neighbouring channels) ** beta`, as MatConvNet does."""
+
+    WINDOW: ClassVar[int] = 5
+
+    @nn.compact
+    def __call__(self, x: Array, mode: Mode) -> Array:
+        # A variable, so that a weights file brings its own constants.
+        kappa, alpha, beta = self.variable("batch_stats", "constants", jnp.array, [2.0, 1e-4, 0.75]).value
+        squares = jnp.pad(jnp.square(x.astype(jnp.float32)), [(0, 0)] * 3 + [(self.WINDOW // 2,) * 2])
+        sums = sum(squares[..., start : start + x.shape[-1]] for start in range(self.WINDOW))
+        return (x * jnp.exp(-beta * jnp.log(kappa + alpha * sums))).astype(x.dtype)
 
 
 class Dropout(nn.Module):

@@ -1,5 +1,6 @@
 """What all our networks share: a list of layers in, logits and named features out."""
 
+import itertools
 from typing import Any
 
 import flax.linen as nn
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fer_jax.errors import InputError
-from fer_jax.models.layers import Conv, Dense, Dropout, Mode
+from fer_jax.models.layers import BatchNorm, Conv, Dense, Dropout, Mode, Residual
 
 OUTPUT = "output"  # the name of every network's last layer
 
@@ -32,10 +33,31 @@ class Network(nn.Module):
     def output(self, kernel_init: nn.initializers.Initializer | None = None) -> Dense:
         return Dense(self.num_classes, False, kernel_init or nn.initializers.lecun_normal(), name=OUTPUT)
 
+    @nn.nowrap
+    def torch_names(self) -> dict[str, str]:
+        """Our names for PyTorch's layers, where they differ by more than underscores for dots."""
+        return {}
+
     @nn.compact
-    def __call__(self, x: Array, train: bool = False) -> tuple[Array, dict[str, Array]]:
+    def count_fixed(self) -> int:
+        """How many of the first layers give the same output in every step, being frozen and not random."""
+
+        def fixed(layer: nn.Module) -> bool:
+            if isinstance(layer, Residual):
+                return all(map(fixed, [*layer.body, *layer.shortcut]))
+            if isinstance(layer, Conv | Dense | BatchNorm):
+                return str(layer.name).startswith(self.frozen)
+            return not (isinstance(layer, Dropout) and layer.rate)
+
+        return len(list(itertools.takewhile(fixed, self.layers())))
+
+    @nn.compact
+    def __call__(
+        self, x: Array, train: bool = False, start: int = 0, stop: int | None = None
+    ) -> tuple[Array, dict[str, Array]]:
+        """`start` and `stop` run only that slice of the layers."""
         named: dict[str, Array] = {}
-        for position, layer in enumerate(self.layers()):
+        for position, layer in list(enumerate(self.layers()))[start:stop]:
             if layer.name == OUTPUT:
                 named["features"] = x
             keys = self._sample_keys(len(x), position) if train and isinstance(layer, Dropout) else None

@@ -52,9 +52,17 @@ class StoredNetwork:
         )
 
     @classmethod
+    def of_run(cls, location: str) -> "StoredNetwork":
+        folder = model_folder(location)
+        if files.read_json(folder / "model.json")["blocks"] != ["network"]:
+            raise InputError(f"{location} is a fused model, but a run of one network is needed here")
+        return cls.load(folder / "block0")
+
+    @classmethod
     def load(cls, stem: Path) -> "StoredNetwork":
         description, arrays = files.read_bundle(stem)
-        inputs, seen = Inputs(**description.pop("inputs")), arrays.pop("seen")
+        stated, seen = description.pop("inputs"), arrays.pop("seen")
+        inputs = Inputs(**stated | {name: tuple(stated[name]) for name in ("mean", "std")})
         variables = unflatten_dict(
             {path: array.astype(np.float32) for path, array in arrays.items()}, sep="/"
         )

@@ -1,45 +1,37 @@
-"""Pretrained weights, from wherever `model.weights` points."""
+"""Finds the pretrained weights that `model.weights` points to."""
 
-import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
-import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
+from flax.traverse_util import flatten_dict
 
 from fer_jax.errors import InputError
-from fer_jax.models.network import OUTPUT, Network
-from fer_jax.models.stored import StoredNetwork, model_folder
+from fer_jax.models import matconvnet, timm
+from fer_jax.models.network import Network
+from fer_jax.models.pretrained import Pretrained
+from fer_jax.models.stored import BUNDLED, StoredNetwork
+
+SCRATCH = "To train from scratch instead, pass --config.model.weights= with nothing after it"
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Pretrained:
-    source: str
-    arrays: dict[str, np.ndarray]  # by our own paths, such as params/conv1/kernel
-    mean: Sequence[float]  # the input normalisation that the weights expect
-    std: Sequence[float]
-    seen: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint64))
-
-    def into(self, variables: dict[str, Any]) -> dict[str, Any]:
-        """`variables` with every layer replaced but the output layer, which starts anew."""
-        merged = flatten_dict(variables, sep="/")
-        for path, fresh in merged.items():
-            _, layer, part = path.split("/")
-            if layer == OUTPUT:
-                continue
-            if path not in self.arrays or self.arrays[path].shape != fresh.shape:
-                found = f"has shape {self.arrays[path].shape}" if path in self.arrays else "is missing"
-                raise InputError(
-                    f"{self.source}: the {part} of layer {layer} {found}, but the network needs {fresh.shape}"
-                )
-            merged[path] = self.arrays[path].astype(np.float32)
-        return variables | unflatten_dict(merged, sep="/")
-
-
-def load_weights(source: str | None, network: Network) -> Pretrained | None:
-    if not source:
-        return None
-    stored = StoredNetwork.load(model_folder(source) / "network")
-    return Pretrained(
-        source, flatten_dict(stored.variables, sep="/"), stored.inputs.mean, stored.inputs.std, stored.seen
+def load_weights(source: str, network: Network) -> Pretrained:
+    """`source` is `bundled`, an earlier run, a .mat or .safetensors file, or `hf:OWNER/NAME`."""
+    path = Path(source).expanduser()
+    if source.startswith("hf:"):
+        return timm.read_timm(timm.download(source.removeprefix("hf:")), network)
+    if source == BUNDLED or path.is_dir():
+        stored = StoredNetwork.of_run(source)
+        arrays = flatten_dict(stored.variables, sep="/")
+        return Pretrained(source, arrays, stored.inputs.mean, stored.inputs.std, stored.seen)
+    if not path.exists():
+        where = ""
+        if md5 := matconvnet.MD5.get(path.name):
+            where = f" Download it from {matconvnet.PUBLISHED_AT} (MD5 {md5}), and give its path."
+        raise InputError(f"model.weights: {source} does not exist.{where} {SCRATCH}")
+    if path.suffix.lower() == ".mat":
+        return matconvnet.read_matconvnet(path)
+    if path.suffix.lower() == ".safetensors":
+        return timm.read_timm(path, network)
+    raise InputError(
+        f"model.weights: {source} is not a run's folder, a .mat or a .safetensors file. "
+        "Pickled formats such as .pth are never opened, since they can run code"
     )

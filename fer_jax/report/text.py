@@ -14,6 +14,8 @@ def describe_run(results: Mapping[str, Any]) -> str:
         for split, score in splits.items()
     }
     lines = [f"Protocol: {results['protocol']} ({counts})", *results["notes"], "", *_scores(scores), ""]
+    if results["blocks"]:
+        lines += [*_blocks({**results["blocks"], "all fused": results["scores"]}), ""]
     if results["folds"]:
         lines.append("Folds: " + " ".join(f"{accuracy:.1%}" for accuracy in results["folds"]))
     return "\n".join([*lines, f"The saved model uses the {results['head']} head."])
@@ -37,6 +39,16 @@ def _scores(scores: Mapping[str, Score]) -> list[str]:
             [name, _percent(score["accuracy"]), "{:.1%} to {:.1%}".format(*score["interval"]), *others]
         )
     return _table(rows)
+
+
+def _blocks(blocks: Mapping[str, Mapping[str, Mapping[str, Score]]]) -> list[str]:
+    """Each block alone and all fused, under each head."""
+    columns = [(head, split) for head, splits in blocks["all fused"].items() for split in splits]
+    rows = [
+        [name, *(_percent(scores[head][split]["accuracy"]) for head, split in columns)]
+        for name, scores in blocks.items()
+    ]
+    return _table([["", *(f"{head}, {split}" for head, split in columns)], *rows])
 
 
 def _percent(fraction: float | None) -> str:

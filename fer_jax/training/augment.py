@@ -21,13 +21,22 @@ class Augmentation:
     brightness: float = 0.0
     erase: float = 0.0  # the chance of a grey rectangle, with sides of 20 to 50% of the image's
 
+    @property
+    def only_flips(self) -> bool:
+        return self == Augmentation(self.flip)
+
+    def mirrors(self, key: Array, turn: Array | None) -> Array:
+        """Whether a sample is mirrored. Alternating flips mirror it when `turn` is odd."""
+        if self.flip == "alternate" and turn is not None:
+            return turn % 2 == 1
+        return (_draw(key)[0] > 0) & (self.flip != "none")
+
     def __call__(self, inputs: Inputs, image: Array, key: Array, turn: Array | None = None) -> Array:
-        """One stored image as a network input. Alternating flips mirror it when `turn` is odd."""
-        draws = jax.random.uniform(key, (12,), minval=-1)
-        coin, angle, zoom, right, down, contrast, brightness, erase = draws[:8]
-        mirror = turn % 2 == 1 if self.flip == "alternate" and turn is not None else coin > 0
+        """One stored image as a network input."""
+        draws = _draw(key)
+        angle, zoom, right, down, contrast, brightness, erase = draws[1:8]
         view = View(
-            mirror=mirror & (self.flip != "none"),
+            mirror=self.mirrors(key, turn),
             zoom=1 + self.zoom * zoom,
             right=self.shift * right,
             down=self.shift * down,
@@ -41,3 +50,7 @@ class Augmentation:
             hit = inside[:, None, :1] & inside[None, :, 1:] & (jnp.abs(erase) < self.erase)
             pixels = jnp.where(hit, 0.5, pixels)
         return inputs.normalise(pixels)
+
+
+def _draw(key: Array) -> Array:
+    return jax.random.uniform(key, (12,), minval=-1)

@@ -101,6 +101,14 @@ def keep_largest(weight: Array, sparsity: Array | float) -> Array:
     return jax.lax.cond(pruned > 0, mask, lambda: jnp.ones_like(weight, bool))
 
 
+def measured_sparsity(params: Any, state: DSDState) -> float:
+    """The fraction of weights that are zero, in the layers that any phase prunes."""
+    weights = [np.asarray(w) for path, w in prunable(params).items() if np.any(state.rates.get(path, 0))]
+    return float(
+        sum(np.sum(weight == 0) for weight in weights) / max(sum(weight.size for weight in weights), 1)
+    )
+
+
 def prunable(params: Any) -> dict[str, Array]:
     return {_path(keys): leaf for keys, leaf in jax.tree.leaves_with_path(params) if leaf.ndim >= 2}
 

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from tqdm import tqdm
 
@@ -12,45 +12,40 @@ logger = logging.getLogger(__name__)
 
 
 class Progress:
-    """Counts images, from `done` up to `total`."""
+    """Counts the images of `epochs` epochs, of which `done` were finished before."""
 
-    def __init__(self, done: int, total: int, epochs: int, folder: Path) -> None:
+    def __init__(self, done: int, epochs: int, images_per_epoch: int, folder: Path) -> None:
         from tensorboardX import SummaryWriter
 
-        self._epochs, self._left, self._seen, self._started = epochs, total - done, 0, time.perf_counter()
-        self._bar = tqdm(
-            initial=done,
-            total=total,
-            unit=" images",
-            unit_scale=True,
-            smoothing=0.05,
-            leave=False,
-            disable=None,
-        )
-        self._events = SummaryWriter(str(folder))
+        self._epochs, self._left = epochs, (epochs - done) * images_per_epoch
+        self._seen, self._since = 0, time.perf_counter()
+        counts = {"initial": done * images_per_epoch, "total": epochs * images_per_epoch}
+        self._bar = tqdm(**counts, unit=" images", unit_scale=True, smoothing=0.05, leave=False, disable=None)
+        self._events = SummaryWriter(str(folder), purge_step=done + 1)  # drops epochs that a kill undid
 
     def advance(self, images: int) -> None:
         self._seen += images
+        self._left -= images
         self._bar.update(images)
 
     def finish_epoch(self, record: Mapping[str, Any]) -> None:
         for name, value in record.items():
-            if name != "epoch" and isinstance(value, float):
+            if isinstance(value, float):
                 self._events.add_scalar(name, value, record["epoch"])
         self._events.flush()
-        state = f"epoch {record['epoch']}/{self._epochs}  loss {record['loss']:.3f}  validation {record['validation_accuracy']:.1%}"
-        state += f"  sparsity {record['sparsity']:.1%}" if "sparsity" in record else ""
+        line = f"epoch {record['epoch']}/{self._epochs}  loss {record['loss']:.3f}"
+        line += f"  validation {record['validation_accuracy']:.1%}"
+        line += f"  sparsity {record['sparsity']:.1%}" if "sparsity" in record else ""
         if self._bar.disable:
-            rate = self._seen / (time.perf_counter() - self._started)
-            logger.info(
-                "%s  %.0f images/s  %s left",
-                state,
-                rate,
-                tqdm.format_interval((self._left - self._seen) / rate),
-            )
+            rate = self._seen / (time.perf_counter() - self._since)
+            logger.info("%s  %.0f images/s  %s left", line, rate, tqdm.format_interval(self._left / rate))
         else:
-            self._bar.set_description_str(state)
+            self._bar.set_description_str(line)
+        self._seen, self._since = 0, time.perf_counter()
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._bar.close()
         self._events.close()

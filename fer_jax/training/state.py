@@ -21,7 +21,8 @@ from fer_jax.errors import InputError
 from fer_jax.kernels import vector
 from fer_jax.models.inputs import Inputs
 from fer_jax.models.network import Network
-from fer_jax.models.weights import Pretrained, load_weights
+from fer_jax.models.pretrained import Pretrained
+from fer_jax.models.weights import load_weights
 from fer_jax.training.augment import Augmentation
 from fer_jax.training.dsd import dsd, prunable
 from fer_jax.training.optimizers import optimizer
@@ -49,6 +50,7 @@ class Recipe:
     schedule: Schedule
     micro_batch: int | None
     frozen: tuple[str, ...]  # how the names of frozen layers start
+    trunk: int  # how many of the first layers have an output that can be computed once
     pretrained: Pretrained | None
 
     def split(self, params: Tree) -> tuple[Tree, Tree]:
@@ -57,7 +59,7 @@ class Recipe:
         return {name: layer for name, layer in params.items() if name not in frozen}, frozen
 
     def forward(
-        self, variables: Tree, x: Array, keys: Array | None = None, axis_name: Any = None
+        self, variables: Tree, x: Array, keys: Array | None = None, axis_name: Any = None, **layers: int
     ) -> tuple[Array, Tree]:
         """The logits and the new batch statistics. Given a key for each sample, it is a training pass."""
         module, train = self.module, keys is not None
@@ -65,7 +67,7 @@ class Recipe:
             module, variables = module.clone(axis_name=axis_name), {**variables, "samples": {"keys": keys}}
         rngs = {} if keys is None else {"dropout": keys[0]}
         output, changed = module.apply(
-            variables, x, **_mode(module, train), rngs=rngs, mutable=["batch_stats"]
+            variables, x, **_mode(module, train), **layers, rngs=rngs, mutable=["batch_stats"]
         )
         logits = output[0] if isinstance(output, tuple) else output
         return logits.astype(jnp.float32), changed.get("batch_stats", {})
@@ -77,8 +79,10 @@ class Recipe:
         """A state at step zero."""
         state = self._fresh(seed)
         if self.pretrained:
-            variables = self.pretrained.into(state.variables)
-            state = state.replace(params=variables["params"], batch_stats=variables["batch_stats"])
+            loaded = jax.device_put(self.pretrained.matching(state.variables))
+            state = state.replace(
+                **{kind: fresh | loaded.get(kind, {}) for kind, fresh in state.variables.items()}
+            )
         return state
 
     @functools.cached_property
@@ -140,10 +144,15 @@ def create_recipe(
     if model is None:
         model = models.build(config.model.name, num_classes, network_options(config))
         model = model.clone(dtype=product_type(train.precision), frozen=frozen)
-        if pretrained := load_weights(config.model.weights, model):
+        if config.model.weights:
+            pretrained = load_weights(config.model.weights, model)
             inputs = dataclasses.replace(inputs, mean=pretrained.mean, std=pretrained.std)
 
-    shapes = jax.eval_shape(functools.partial(_initialise, model, inputs), jax.random.key(0))["params"]
+    variables = jax.eval_shape(functools.partial(_initialise, model, inputs), jax.random.key(0))
+    shapes, augmentation = variables["params"], Augmentation(**config.augment)
+    if pretrained:
+        pretrained.matching(variables)  # weights that do not fit are refused before anything starts
+    cacheable = frozen and isinstance(model, Network) and augmentation.only_flips and not train.grow
     for field, prefixes in {"model.frozen": frozen, "dsd.spare": config.dsd.spare}.items():
         if unknown := [start for start in prefixes if not any(name.startswith(start) for name in shapes)]:
             raise InputError(
@@ -172,7 +181,7 @@ def create_recipe(
     return Recipe(
         module=model,
         inputs=inputs,
-        augmentation=Augmentation(**config.augment),
+        augmentation=augmentation,
         loss=loss or functools.partial(cross_entropy, smoothing=train.label_smoothing),
         optimizer=scheduled,
         schedule=Schedule(
@@ -186,6 +195,7 @@ def create_recipe(
         ),
         micro_batch=train.micro_batch,
         frozen=frozen,
+        trunk=model.apply({}, method="count_fixed") if cacheable else 0,
         pretrained=pretrained,
     )
 

@@ -26,7 +26,8 @@ def train_step(state: TrainState, batch: Batch, axis_name: Any = None) -> tuple[
     `weight` in the loss, and its `index` in the data set, by which flips alternate from epoch to epoch.
     Where devices share a batch, `axis_name` names their axis, and the update is that of the whole batch.
     """
-    recipe, count = state.recipe, _count(state, batch)
+    _check(state, batch)
+    recipe, count = state.recipe, len(batch["label"])
     first, total = (
         (jax.lax.axis_index(axis_name) * count, jax.lax.axis_size(axis_name) * count)
         if axis_name
@@ -44,7 +45,8 @@ def train_step(state: TrainState, batch: Batch, axis_name: Any = None) -> tuple[
         functools.partial(_loss, state=state, frozen=frozen, axis_name=shared_axis), has_aux=True
     )
     outcome = _mean_over_parts(functools.partial(measure, own), samples, count // size)
-    gradients, (metrics, batch_stats) = _mean_over_devices(outcome, axis_name)
+    gradients, (metrics, drift) = _mean_over_devices(outcome, axis_name)
+    batch_stats = optax.tree.add(state.batch_stats, drift)  # averaging the change leaves frozen ones exact
 
     factor = recipe.schedule.factor(state.step, state.drops)
     updates, opt_state = recipe.optimizer(factor).update(gradients, state.opt_state, trained)
@@ -55,7 +57,7 @@ def train_step(state: TrainState, batch: Batch, axis_name: Any = None) -> tuple[
 
 def eval_step(state: TrainState, batch: Batch, axis_name: Any = None) -> Metrics:
     """The `loss` and `accuracy` on a batch without augmentation, and each sample's `logits`."""
-    _count(state, batch)
+    _check(state, batch)
     logits, _ = state.recipe.forward(state.variables, state.recipe.inputs(batch["image"]))
     return {**_mean_over_devices(_metrics(state, logits, batch), axis_name), "logits": logits}
 
@@ -71,13 +73,17 @@ def _loss(
 ) -> tuple[Array, Any]:
     recipe = state.recipe
     turns = samples["index"] + state.step // recipe.schedule.steps_per_epoch if "index" in samples else None
-    x = jax.vmap(functools.partial(recipe.augmentation, recipe.inputs))(
-        samples["image"], samples["key"], turns
-    )
-    variables = {"params": frozen | trained, "batch_stats": state.batch_stats}
-    logits, batch_stats = recipe.forward(variables, x, samples["key"], axis_name)
+    variables, keys = {"params": frozen | trained, "batch_stats": state.batch_stats}, samples["key"]
+    if "trunk" in samples:  # the trainer's stand-in for images: the frozen layers' output for each flip
+        x = samples["trunk"][
+            jnp.arange(len(keys)), jax.vmap(recipe.augmentation.mirrors)(keys, turns).astype(int)
+        ]
+        logits, batch_stats = recipe.forward(variables, x, keys, axis_name, start=recipe.trunk)
+    else:
+        x = jax.vmap(functools.partial(recipe.augmentation, recipe.inputs))(samples["image"], keys, turns)
+        logits, batch_stats = recipe.forward(variables, x, keys, axis_name)
     metrics = _metrics(state, logits, samples)
-    return metrics["loss"], (metrics, batch_stats)
+    return metrics["loss"], (metrics, optax.tree.sub(batch_stats, state.batch_stats))
 
 
 def _metrics(state: TrainState, logits: Array, batch: Batch) -> Metrics:
@@ -96,7 +102,7 @@ def _mean_over_parts(function: Any, samples: Batch, parts: int) -> Any:
     split = jax.tree.map(lambda array: array.reshape(parts, -1, *array.shape[1:]), samples)
     function = jax.jit(function)  # so that it is traced once, for its shapes and for the loop
     shapes = function.eval_shape(jax.tree.map(lambda array: array[0], split))
-    zeros = devices.vary(optax.tree.zeros_like(shapes), *devices.varying_axes(samples["image"]))
+    zeros = devices.vary(optax.tree.zeros_like(shapes), *devices.varying_axes(samples["label"]))
     return jax.lax.scan(
         lambda mean, part: (optax.tree.add_scale(mean, 1 / parts, function(part)), None), zeros, split
     )[0]
@@ -109,11 +115,12 @@ def _mean_over_devices(tree: Any, axis_name: Any) -> Any:
     return restore(jax.lax.pmean(flat, axis_name))
 
 
-def _count(state: TrainState, batch: Batch) -> int:
+def _check(state: TrainState, batch: Batch) -> None:
+    if "trunk" in batch:
+        return
     images, channels = batch["image"], state.recipe.inputs.channels
     if images.dtype != jnp.uint8 or images.ndim != 4 or images.shape[3] != channels:
         raise InputError(
             f'batch["image"] must be uint8 of shape (batch, height, width, {channels}), '
             f"not {images.dtype} of shape {images.shape}: the step scales and normalises the pixels itself"
         )
-    return len(images)

@@ -1,0 +1,74 @@
+"""Runs steps on the local devices, many to a dispatch, on samples that the trainer names by row."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from fer_jax import devices
+from fer_jax.training.state import Recipe, TrainState, Tree
+from fer_jax.training.step import Batch, Metrics, micro_batch_size, train_step
+from fer_jax.training.trunk import Trunk
+
+# Of network input in one dispatch: about a second's work on a CPU, and all of FER2013 on an accelerator.
+CPU_PIXELS, ACCELERATOR_PIXELS = 2**22, 2**28
+RESIDENT_BYTES = 2**31  # a data set up to this size stays on an accelerator
+BY_SAMPLE = P(None, devices.AXIS)  # of (steps, samples, ...)
+
+
+class Dispatcher:
+    def __init__(self, recipe: Recipe, images: np.ndarray, batch_size: int) -> None:
+        # A device takes whole micro-batches or, if there is only one, up to four samples of it at the least.
+        parts = batch_size // micro_batch_size(batch_size, recipe.micro_batch)
+        self.mesh = devices.mesh(parts if parts > 1 else batch_size // math.gcd(batch_size, 4))
+        spread = jax.shard_map(
+            _many_steps, mesh=self.mesh, in_specs=(P(), BY_SAMPLE), out_specs=P(), check_vma=False
+        )
+        self._steps = jax.jit(spread, donate_argnums=0)
+
+        def logits(variables: Tree, x: Array) -> Array:
+            if recipe.trunk:
+                return recipe.forward(variables, x[:, 0], start=recipe.trunk)[0]
+            return recipe.forward(variables, recipe.inputs(x))[0]
+
+        pixels = 2**8 if recipe.trunk else recipe.inputs.network_size**2  # past a trunk, little work is left
+        self._logits = devices.batched(logits, pixels)
+        self.most_steps = max(
+            1,
+            (CPU_PIXELS if devices.on_cpu() else ACCELERATOR_PIXELS)
+            // (recipe.inputs.network_size**2 * batch_size),
+        )
+        self._trunk = Trunk(recipe, images) if recipe.trunk else None
+        resident = not devices.on_cpu() and images.nbytes <= RESIDENT_BYTES and not recipe.trunk
+        self._on_host, self._inputs = images, self.replicate(images) if resident else images
+
+    def replicate(self, tree: Any) -> Any:
+        return jax.device_put(tree, NamedSharding(self.mesh, P()))
+
+    def prepare(self, variables: Tree, rows: np.ndarray, folder: Path) -> None:
+        """Gets ready to be asked for these rows."""
+        if self._trunk:
+            self._on_host = self._inputs = self._trunk.fill(variables, rows, folder)
+
+    def train(
+        self, state: TrainState, rows: np.ndarray, columns: Mapping[str, np.ndarray]
+    ) -> tuple[TrainState, Any]:
+        """One step for each line of `rows` and of the `columns`. It uses up `state`, and returns each step's metrics."""
+        batches = {"trunk" if self._trunk else "image": self._inputs[rows], **columns}
+        state, metrics = self._steps(state, jax.device_put(batches, NamedSharding(self.mesh, BY_SAMPLE)))
+        return state, jax.device_get(
+            metrics
+        )  # without this wait, CPU devices queue up exchanges and can hang
+
+    def logits(self, variables: Tree, rows: np.ndarray) -> np.ndarray:
+        return self._logits(variables, self._on_host[rows])
+
+
+def _many_steps(state: TrainState, batches: Batch) -> tuple[TrainState, Metrics]:
+    return jax.lax.scan(lambda state, batch: train_step(state, batch, devices.AXIS), state, batches)

@@ -1,0 +1,51 @@
+"""The output of a network's frozen first layers, computed once instead of once an epoch."""
+
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fer_jax import devices
+from fer_jax.models.inputs import VIEWS
+from fer_jax.training.state import Recipe, Tree
+
+logger = logging.getLogger(__name__)
+
+CHUNK = 512  # images at a time
+
+
+class Trunk:
+    """A store of (rows, flips, ...) that stands in for the images, and is shared by all the fits of a run."""
+
+    def __init__(self, recipe: Recipe, images: np.ndarray) -> None:
+        views = VIEWS["single" if recipe.augmentation.flip == "none" else "mirror"]
+
+        def outputs(variables: Tree, batch: Array) -> Array:
+            each = [
+                recipe.module.apply(variables, recipe.inputs(batch, view), stop=recipe.trunk)[0]
+                for view in views
+            ]
+            return jnp.stack(each, 1).astype(recipe.module.dtype)  # the next product rounds to that anyway
+
+        self._images, self._outputs = images, devices.batched(outputs, recipe.inputs.network_size**2)
+        self._filled = np.zeros(len(images), bool)
+        self._store: Any = None
+
+    def fill(self, variables: Tree, rows: np.ndarray, folder: Path) -> np.ndarray:
+        """The store, with at least `rows` in it. It is a file without a name, so nothing is left behind."""
+        missing = rows[~self._filled[rows]]
+        logger.info("Computing the frozen layers' output for %d images", len(missing))
+        for start in range(0, len(missing), CHUNK):
+            chunk = missing[start : start + CHUNK]
+            outputs = self._outputs(variables, self._images[chunk])
+            if self._store is None:
+                with tempfile.TemporaryFile(dir=folder) as file:
+                    self._store = np.memmap(
+                        file, outputs.dtype, "w+", shape=(len(self._images), *outputs.shape[1:])
+                    )
+            self._store[chunk], self._filled[chunk] = outputs, True
+        return self._store

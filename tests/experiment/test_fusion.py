@@ -1,0 +1,60 @@
+import csv
+
+import numpy as np
+import pytest
+
+import fer_jax
+from fer_jax import InputError
+from fer_jax.experiment.blocks import NetworkBlock, WordsBlock, leaked
+from fer_jax.report.text import describe_run
+
+FEW_WORDS = {"words__grids": (1, 2), "words__n_words": (60, 40)}
+
+
+@pytest.fixture
+def fusion(tiny, finished):
+    def make(*blocks, **changes):
+        data = {"data__path": finished.config.data.path, "data__limit": None}
+        return tiny("fusion", **data | FEW_WORDS | {"fusion__blocks": blocks} | changes)
+
+    return make
+
+
+@pytest.mark.slow
+def test_a_fused_model_saves_loads_and_is_never_fitted_twice(fusion, finished, faces, tmp_path, monkeypatch):
+    results = fer_jax.run(fusion("words", "gap_svm", str(finished.folder)), tmp_path / "all")
+    assert list(results["blocks"]) == ["words", "gap_svm", str(finished.folder)]
+    assert "all fused" in describe_run(results)
+
+    model = fer_jax.load(tmp_path / "all")
+    with (tmp_path / "all/predictions.csv").open() as file:
+        wanted = [[float(row[name]) for name in model.classes] for row in csv.DictReader(file)]
+    np.testing.assert_allclose(model.predict_proba(faces["test"].images), wanted[140:], atol=2e-3)
+    features = model.features(faces["test"].images[:2])
+    assert features.shape == (2, 60 + 4 * 40 + 16 + 16)
+    np.testing.assert_allclose(features.power(2).sum(1), 3, rtol=1e-5)
+
+    for block in NetworkBlock, WordsBlock:
+        monkeypatch.setattr(block, "fit", lambda *_: pytest.fail("a cached block was fitted again"))
+    alone = fer_jax.run(fusion("gap_svm", head__name="linear_svm", head__compare=()), tmp_path / "subset")
+    assert alone["scores"]["linear_svm"] == results["blocks"]["gap_svm"]["linear_svm"]
+
+
+def test_a_given_run_takes_the_place_of_its_network(fusion, finished, tmp_path, monkeypatch):
+    monkeypatch.setattr(NetworkBlock, "fit", lambda *_: pytest.fail("the given run was not used"))
+    fer_jax.run(fusion("gap_svm", fusion__runs=(finished.folder,), head__compare=("linear_svm",)), tmp_path)
+    assert len(fer_jax.load(tmp_path).blocks) == 1
+
+
+def test_a_block_that_trained_on_the_test_split_is_refused(fusion, finished, tmp_path):
+    config = fusion("words", str(finished.folder), data__protocol="paper_split")
+    with pytest.raises(InputError, match=r"trained on \d+ images of this run's"):
+        fer_jax.run(config, tmp_path / "run")
+
+
+def test_the_datas_own_repeats_are_no_leak(faces):
+    samples = faces["train"].take([0, 1, 2, 0, 3])
+    source = fer_jax.data.Source("", "", [], samples)
+    partition = fer_jax.data.Partition(np.array([0, 1]), np.array([2]), np.array([3, 4]))
+    assert leaked(samples.hashes[:2], source, partition, "test") == 0
+    assert leaked(samples.hashes, source, partition, "test") == 1

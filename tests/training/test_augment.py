@@ -1,0 +1,46 @@
+import jax
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from scipy import ndimage
+
+from fer_jax.models.inputs import Inputs, View
+from fer_jax.training.augment import Augmentation
+
+IMAGE = np.random.default_rng(0).integers(0, 256, (12, 12, 1), np.uint8)
+PLAIN = Inputs(12, 1, 12, mean=(0.0,), std=(1.0,))
+resample = jax.jit(PLAIN.resample)
+
+
+@given(st.floats(-3, 3))
+def test_rotation_matches_scipy(angle):
+    wanted = ndimage.rotate(IMAGE / 255, np.degrees(angle), reshape=False, order=1, mode="nearest")
+    np.testing.assert_allclose(resample(IMAGE, View(angle=angle)), wanted, atol=1e-4)
+
+
+def test_enlarging_matches_pillow():
+    wanted = Image.fromarray(np.float32(IMAGE[..., 0] / 255)).resize((30, 30), Image.Resampling.BILINEAR)
+    np.testing.assert_allclose(Inputs(12, 1, 30).resample(IMAGE, View())[..., 0], wanted, atol=1e-5)
+
+
+def test_a_shift_moves_by_that_fraction_of_the_side():
+    np.testing.assert_allclose(resample(IMAGE, View(right=0.25))[:, :9], IMAGE[:, 3:] / 255, atol=1e-5)
+
+
+def test_alternating_flips_mirror_every_other_turn():
+    for turn, wanted in enumerate([IMAGE, IMAGE[:, ::-1], IMAGE]):
+        got = Augmentation("alternate")(PLAIN, IMAGE, jax.random.key(turn), np.int32(turn))
+        np.testing.assert_allclose(got, wanted / 255, atol=1e-5)
+
+
+def test_random_changes_come_at_their_rates():
+    def share_changed(augmentation):
+        images = jax.vmap(lambda key: augmentation(PLAIN, IMAGE, key))(
+            jax.random.split(jax.random.key(0), 1000)
+        )
+        return np.mean(np.abs(images - IMAGE / 255).max((1, 2, 3)) > 1e-4)
+
+    assert share_changed(Augmentation()) == 0
+    assert abs(share_changed(Augmentation("random")) - 0.5) < 0.05
+    assert abs(share_changed(Augmentation(erase=0.25)) - 0.25) < 0.05

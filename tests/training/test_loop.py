@@ -1,0 +1,129 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+import fer_jax
+from fer_jax import DivergedError, devices
+from fer_jax.training import dispatch, loop
+from fer_jax.training.checkpoints import Checkpoints
+from fer_jax.training.loop import Trainer
+
+TRAIN, VALIDATION = np.arange(64), np.arange(64, 101)
+
+
+@pytest.fixture(scope="module")
+def samples():
+    return fer_jax.load_dataset("synthetic", size=16, limit=101)["train"]
+
+
+def without_times(history):
+    return [{name: value for name, value in record.items() if name != "seconds"} for record in history]
+
+
+def fail_in_epoch(monkeypatch, trainer, epoch, failure):
+    whole = trainer.epoch
+    monkeypatch.setattr(
+        trainer,
+        "epoch",
+        lambda state, history, *rest: whole(
+            failure(state) if len(history) + 1 == epoch else state, history, *rest
+        ),
+    )
+
+
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
+def test_a_resumed_fit_equals_an_uninterrupted_one(tiny, samples, tmp_path, monkeypatch):
+    """It is interrupted inside a sparse phase whose rates a scan chose, on a plateau schedule."""
+    dsd = {
+        "dsd__phases": "3D 9S",
+        "dsd__scan": (0.3, 0.6),
+        "dsd__tolerance": 0.99,
+        "dsd__spare": ("conv1_1",),
+    }
+    plateau = {"train__schedule": "plateau", "train__patience": 1, "train__learning_rate": 1e-5}
+    trainer = Trainer(tiny(**dsd, **plateau, train__epochs=6, train__checkpoint_seconds=1e6), samples, 7, 64)
+    wanted, history = trainer.fit(TRAIN, VALIDATION, tmp_path / "whole")
+    assert [record["sparsity"] for record in history] == pytest.approx([0] + [0.6] * 5, abs=1e-3)
+    assert history[1]["scan"]["chosen"] == {"conv1_2/kernel": 0.6, "output/kernel": 0.6}
+    assert history[-1]["rate"] < history[0]["rate"]
+    assert np.mean(wanted["params"]["conv1_2"]["kernel"] == 0) == pytest.approx(0.6, abs=1e-3)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        fail_in_epoch(patch, trainer, 5, interrupt)
+        trainer.fit(TRAIN, VALIDATION, tmp_path / "cut")
+    assert (tmp_path / "cut/checkpoints/4").is_dir()
+    got, resumed = trainer.fit(TRAIN, VALIDATION, tmp_path / "cut")
+    jax.tree.map(np.testing.assert_array_equal, got, wanted)
+    assert without_times(resumed)[2:] == without_times(history)[2:]
+
+
+def test_a_non_finite_loss_stops_and_keeps_the_last_good_epoch(tiny, samples, tmp_path, monkeypatch):
+    trainer = Trainer(tiny(train__checkpoint_seconds=1e6), samples, 7, 64)
+    fail_in_epoch(
+        monkeypatch,
+        trainer,
+        3,
+        lambda state: state.replace(params=jax.tree.map(lambda p: p * 1e30, state.params)),
+    )
+    with pytest.raises(DivergedError, match=r"non-finite in epoch 3\. The checkpoint of epoch 2 is kept"):
+        trainer.fit(TRAIN, VALIDATION, tmp_path)
+    start = trainer.recipe.start(0)
+    stored, history = Checkpoints(tmp_path / "checkpoints").restore({"state": start, "kept": start.variables})
+    assert len(history) == 2 and stored["state"].step == 8
+    assert all(np.abs(leaf).max() < 100 for leaf in jax.tree.leaves(stored["state"].params))
+
+
+def test_validation_scores_every_sample_and_the_best_epoch_is_kept(tiny, samples, tmp_path):
+    trainer = Trainer(tiny(train__profile=True), samples, 7, 64)
+    variables, history = trainer.fit(TRAIN, VALIDATION, tmp_path)
+    best = max(history, key=lambda record: record["validation_accuracy"])
+    held_out, state = samples.take(VALIDATION), trainer.recipe.start(0).replace(**variables)
+    metrics = jax.jit(fer_jax.eval_step)(state, {"image": held_out.images, "label": held_out.labels})
+    assert metrics["loss"] == pytest.approx(best["validation_loss"], rel=1e-5)
+    assert list(tmp_path.glob("events/plugins/profile/*/*.xplane.pb"))
+
+
+def test_a_frozen_trunk_computed_once_trains_as_it_does_in_every_step(tiny, samples, tmp_path, monkeypatch):
+    only_flips = {"augment__rotation": 0, "augment__zoom": 0, "augment__shift": 0}
+    config = tiny(
+        model__frozen=("conv",),
+        train__keep="last",
+        train__optimizer="sgd",
+        train__learning_rate=0.1,
+        **only_flips,
+    )
+    cached = Trainer(config, samples, 7, 64)
+    assert cached.recipe.trunk == 4
+    monkeypatch.setattr(loop, "create_recipe", lambda *_: dataclasses.replace(cached.recipe, trunk=0))
+    wanted, _ = Trainer(config, samples, 7, 64).fit(TRAIN, VALIDATION, tmp_path / "plain")
+    got, _ = cached.fit(TRAIN, VALIDATION, tmp_path / "cached")
+    np.testing.assert_allclose(
+        got["params"]["output"]["kernel"], wanted["params"]["output"]["kernel"], atol=1e-5
+    )
+
+
+@pytest.mark.slow
+def test_the_accelerator_path_trains_the_same_network(tiny, samples, tmp_path, monkeypatch):
+    """XLA's own convolution, with the data on the devices, in growing sizes: all but the hardware."""
+    config = tiny(
+        "fast",
+        model__depths=(1,),
+        train__grow=(8,),
+        train__epochs=2,
+        train__micro_batch=None,
+        train__optimizer="sgd",
+    )
+    wanted, _ = Trainer(config, samples, 7, 64).fit(TRAIN, VALIDATION, tmp_path / "cpu")
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    monkeypatch.setattr(dispatch, "ACCELERATOR_PIXELS", 2**13)
+    got, _ = Trainer(config, samples, 7, 64).fit(TRAIN, VALIDATION, tmp_path / "accelerator")
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), got, wanted)
+
+    config.train.precision = "bfloat16"
+    rounded, _ = Trainer(config, samples, 7, 64).fit(TRAIN, VALIDATION, tmp_path / "bfloat16")
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=0.05), rounded, wanted)

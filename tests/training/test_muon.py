@@ -1,0 +1,21 @@
+import numpy as np
+import optax
+import pytest
+
+from fer_jax.training.muon import muon, orthogonalise
+
+
+@pytest.mark.parametrize("shape", [(9, 16), (144, 48), (32, 32)])
+def test_it_applies_the_polynomial_to_each_singular_value(shape):
+    matrix = np.float32(np.random.default_rng(0).normal(size=shape))
+    left, values, right = np.linalg.svd(matrix / np.linalg.norm(matrix), full_matrices=False)
+    for _ in range(3):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    np.testing.assert_allclose(orthogonalise(matrix), left * values @ right, atol=1e-4)
+
+
+@pytest.mark.parametrize("gradient", [0.0, 1.0])
+def test_a_kernel_keeps_a_norm_of_one_an_output(gradient):
+    kernel, tx = np.float32(np.random.default_rng(0).normal(size=(3, 3, 4, 16))), muon(0.1, 0.8)
+    update, _ = tx.update(gradient * np.sin(kernel), tx.init(kernel), kernel)
+    np.testing.assert_allclose(np.linalg.norm(optax.apply_updates(kernel, update)), 4, rtol=1e-5)
