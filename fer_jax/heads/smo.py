@@ -67,9 +67,9 @@ def optimise(
         move = min((centre - residual[j]) / curvature, room_i, room_j)
         beta[i] = high[i] if move == room_i else beta[i] + move
         beta[j] = low[j] if move == room_j else beta[j] - move
-        for t in (i, j):
-            no_rise[t] = OPEN if beta[t] < high[t] else BARRED
-            no_fall[t] = OPEN if beta[t] > low[t] else BARRED
+        for moved in (i, j):
+            no_rise[moved] = OPEN if beta[moved] < high[moved] else BARRED
+            no_fall[moved] = OPEN if beta[moved] > low[moved] else BARRED
         step = np.float32(move)
     return False
 
