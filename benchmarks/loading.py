@@ -94,9 +94,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         cache = Path(folder, "cache")
         checksums = {report(name, best_of(args.repeats, name, args.csv, cache)) for name in LOADERS}
-        checksums.add(
-            report("fer-jax, cached", best_of(args.repeats, "fer-jax", args.csv, cache, cold=False))
-        )
+        checksums.add(report("fer-jax, cached", best_of(args.repeats, "fer-jax", args.csv, cache, cold=False)))
         if len(checksums) > 1:
             raise SystemExit("The loaders disagree on the pixels.")
         if args.tenfold:

@@ -71,9 +71,7 @@ class Forest:
     def lookup(self, descriptors: np.ndarray) -> np.ndarray:
         queries = np.ascontiguousarray(descriptors, np.float32)
         found = np.empty(len(queries), np.uint32)
-        _vl.vl_kdforest_query_with_array(
-            self._forest, found.ctypes.data, 1, len(found), None, queries.ctypes.data
-        )
+        _vl.vl_kdforest_query_with_array(self._forest, found.ctypes.data, 1, len(found), None, queries.ctypes.data)
         return found
 
     def __del__(self) -> None:

@@ -26,10 +26,10 @@ def setup() -> None:
 
     It makes one CPU device a core, turns on JAX's compilation cache, and has the allocator keep freed memory.
     """
-    if jax.config.jax_num_cpu_devices < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         with contextlib.suppress(RuntimeError):  # JAX has started already, and keeps its devices
             jax.config.update("jax_num_cpu_devices", joblib.cpu_count(only_physical_cores=True))
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     if platform.libc_ver()[0] == "glibc":  # or each step pays page faults for its buffers anew
@@ -76,18 +76,14 @@ def batched(function: Callable[[Any, jax.Array], Any], pixels: int) -> Callable[
     """
     devices = mesh()
     size = devices.size * max(1, (2**15 if on_cpu() else 2**20) // pixels)
-    spread = jax.jit(
-        jax.shard_map(function, mesh=devices, in_specs=(P(), P(AXIS)), out_specs=P(AXIS), check_vma=False)
-    )
+    spread = jax.jit(jax.shard_map(function, mesh=devices, in_specs=(P(), P(AXIS)), out_specs=P(AXIS), check_vma=False))
 
     def over_all(constants: Any, images: np.ndarray) -> Any:
         constants = jax.device_put(constants, NamedSharding(devices, P()))
         results: list[Any] = []
         for start in range(0, max(len(images), 1), size):
             batch = np.asarray(images[start : start + size])
-            results.append(
-                spread(constants, np.pad(batch, [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1)))
-            )
+            results.append(spread(constants, np.pad(batch, [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1))))
             if len(results) > 1:  # one batch stays in flight while the next is prepared
                 results[-2] = jax.device_get(results[-2])
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(images)], *results)

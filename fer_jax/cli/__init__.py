@@ -1,6 +1,7 @@
 """The `fer-jax` command: arguments in, text out."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ from fer_jax.errors import DivergedError, InputError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no error
     parser = _parser()
     options, rest = parser.parse_known_args(arguments)
     if rest and options.command is not commands.train:
@@ -43,9 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         sub.set_defaults(command=command)
         if model:
-            sub.add_argument(
-                "--model", metavar="RUN", help="a finished run's folder (default: the bundled face model)"
-            )
+            sub.add_argument("--model", metavar="RUN", help="a finished run's folder (default: the bundled face model)")
         if data:
             sub.add_argument("data", metavar="DATA", help="a file, a folder, or tfds:NAME")
             sub.add_argument("--votes", metavar="FILE", help="FER+ votes to use with fer2013.csv")
@@ -54,9 +55,7 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     train = add(commands.train)
-    train.add_argument(
-        "--config", required=True, metavar="NAME[:VARIANTS]", help="a preset, or a config file's path"
-    )
+    train.add_argument("--config", required=True, metavar="NAME[:VARIANTS]", help="a preset, or a config file's path")
     train.add_argument("--workdir", metavar="FOLDER", help="the run's folder (default: runs/NAME)")
     train.epilog = "Set any config field as in --config.data.path=fer2013.csv or --config.train.epochs=20."
     add(commands.audit, data=True, json=True)
@@ -71,11 +70,7 @@ def _overrides(words: list[str]) -> dict[str, str]:
     while words:
         word = words.pop(0)
         if not word.startswith("--config."):
-            raise InputError(
-                f"{word} is not an option of train. Fields are set as in --config.train.epochs=20"
-            )
+            raise InputError(f"{word} is not an option of train. Fields are set as in --config.train.epochs=20")
         name, equals, text = word.removeprefix("--config.").partition("=")
-        overrides[name] = (
-            text if equals else words.pop(0) if words and not words[0].startswith("--") else "true"
-        )
+        overrides[name] = text if equals else words.pop(0) if words and not words[0].startswith("--") else "true"
     return overrides

@@ -20,9 +20,7 @@ _PACKAGE = Path(__file__).parent.parent
 PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "configs"
 
 
-def preset(
-    settings: Settings, variants: Mapping[str, Settings] | None = None, chosen: str = ""
-) -> ConfigDict:
+def preset(settings: Settings, variants: Mapping[str, Settings] | None = None, chosen: str = "") -> ConfigDict:
     """The defaults, changed by `settings` and then by each of the comma-separated `chosen` variants."""
     variants = dict(variants or {})
     variants.setdefault("paper_split", {"data.protocol": "paper_split"})
@@ -33,10 +31,7 @@ def preset(
     for name, changes in variants.items():  # in the preset's order, so that the user's does not matter
         values |= changes if name in names else {}
     config = _nest(values)
-    if not (config.fusion.blocks or config.fusion.runs) and None in (
-        config.train.epochs,
-        config.train.batch_size,
-    ):
+    if not (config.fusion.blocks or config.fusion.runs) and None in (config.train.epochs, config.train.batch_size):
         raise InputError("train.epochs and train.batch_size must be set, unless fusion.blocks is")
     return config
 
@@ -72,11 +67,7 @@ def override(config: ConfigDict, typed: Mapping[str, str]) -> ConfigDict:
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in config.items():
-        flat |= (
-            flatten(value, f"{prefix}{key}.")
-            if isinstance(value, ConfigDict | Mapping)
-            else {prefix + key: value}
-        )
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, ConfigDict | Mapping) else {prefix + key: value}
     return flat
 
 
@@ -96,9 +87,7 @@ def _nest(values: Settings) -> ConfigDict:
 def _rule(name: str) -> Rule:
     if name not in FIELDS:
         close = difflib.get_close_matches(name, FIELDS, 1)
-        raise InputError(
-            f"there is no config field {name}" + (f"; did you mean {close[0]}?" if close else "")
-        )
+        raise InputError(f"there is no config field {name}" + (f"; did you mean {close[0]}?" if close else ""))
     return FIELDS[name][1]
 
 

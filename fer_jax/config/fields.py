@@ -12,9 +12,7 @@ class Rule(NamedTuple):
     many: bool = False
 
 
-def number(
-    low: float, high: float = math.inf, *, kind: type = float, above: bool = False, below: bool = False
-) -> Rule:
+def number(low: float, high: float = math.inf, *, kind: type = float, above: bool = False, below: bool = False) -> Rule:
     def accepts(value: float) -> bool:
         return (
             math.isfinite(value)
@@ -24,9 +22,7 @@ def number(
         )
 
     wants = f"a {'whole ' * (kind is int)}number {'above' if above else 'of at least'} {low}"
-    return Rule(
-        kind, accepts, wants + (f" and {'below' if below else 'at most'} {high}" if high < math.inf else "")
-    )
+    return Rule(kind, accepts, wants + (f" and {'below' if below else 'at most'} {high}" if high < math.inf else ""))
 
 
 def one_of(*choices: Any) -> Rule:

@@ -5,15 +5,4 @@ from fer_jax.data.protocols import Partition, Plan, plan
 from fer_jax.data.quality import conflicting, flat
 from fer_jax.data.samples import Dataset, Source, Split
 
-__all__ = [
-    "Dataset",
-    "Partition",
-    "Plan",
-    "Source",
-    "Split",
-    "conflicting",
-    "flat",
-    "load_dataset",
-    "plan",
-    "read",
-]
+__all__ = ["Dataset", "Partition", "Plan", "Source", "Split", "conflicting", "flat", "load_dataset", "plan", "read"]

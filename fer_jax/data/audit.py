@@ -98,10 +98,7 @@ def _findings(report: dict[str, Any]) -> list[str]:
         if n:
             lines.append(f"{finding}: {n:,}{detail}" + (f" (such as {', '.join(ids[:2])})" if ids else ""))
 
-    for key, finding in [
-        ("repeated", "that occur more than once"),
-        ("conflicting", "with conflicting labels"),
-    ]:
+    for key, finding in [("repeated", "that occur more than once"), ("conflicting", "with conflicting labels")]:
         add(f"Images {finding}", report[f"{key}_images"], [" = ".join(ids) for ids in examples[key][:1]])
     add("Samples of one flat colour", report["flat_images"], examples["flat"])
     for split, n in report["in_train"].items():

@@ -37,9 +37,7 @@ def majority(votes: np.ndarray) -> np.ndarray:
     """Labels from (N, 10) votes: the emotion with more than half of them, or -1."""
     votes = _without_lone_votes(votes)
     emotions = votes[:, :EMOTIONS]
-    return np.where(2 * emotions.max(axis=1) > votes.sum(axis=1), emotions.argmax(axis=1), -1).astype(
-        np.int32
-    )
+    return np.where(2 * emotions.max(axis=1) > votes.sum(axis=1), emotions.argmax(axis=1), -1).astype(np.int32)
 
 
 def distribution(votes: np.ndarray) -> np.ndarray:
@@ -72,9 +70,7 @@ def vote_table(path: Path) -> Table | None:
 def join_votes(source: Source, path: Path, rule: str) -> Source:
     """Relabels the rows of fer2013.csv with those of fer2013new.csv, which match by position alone."""
     if (table := vote_table(path)) is None:
-        raise InputError(
-            f"{path} is not FER+'s {VOTE_FILE}: no header names the votes {', '.join(CATEGORIES)}"
-        )
+        raise InputError(f"{path} is not FER+'s {VOTE_FILE}: no header names the votes {', '.join(CATEGORIES)}")
     if missing := [name for name in CATEGORIES if name not in table.positions]:
         raise InputError(f"{path} lacks the vote columns {', '.join(missing)}")
     rows = list(table)

@@ -94,11 +94,7 @@ def _tell_test_splits_apart(entries: list[Entry]) -> list[Entry]:
     """The JPEG copy of FER2013 has both test splits in one folder, and says which in each file's name."""
     held_out = [entry for entry in entries if entry.split not in ("", "train")]
     prefixes = {entry.id: match[1] for entry in held_out if (match := FER2013_TEST_FILE.search(entry.id))}
-    if (
-        len(prefixes) < len(held_out)
-        or len(set(prefixes.values())) < 2
-        or len({e.split for e in held_out}) > 1
-    ):
+    if len(prefixes) < len(held_out) or len(set(prefixes.values())) < 2 or len({e.split for e in held_out}) > 1:
         return entries
     return [replace(e, split=split_name(prefixes[e.id]) or "") if e.id in prefixes else e for e in entries]
 

@@ -104,9 +104,7 @@ def _read_file(path: Path, size: int | None, channels: int | None) -> Source:
         raise InputError(f"{path} holds FER+ votes but no faces: read fer2013.csv, with this as its votes")
     if table := manifest.manifest_table(path):
         return manifest.read_manifests(path.parent, [table], [], size, channels)
-    raise InputError(
-        f"{path} has no header with a `pixels` column (FER2013) or a `file_name` one (a manifest)"
-    )
+    raise InputError(f"{path} has no header with a `pixels` column (FER2013) or a `file_name` one (a manifest)")
 
 
 def _manifests(root: Path, files: list[str]) -> list[Table]:

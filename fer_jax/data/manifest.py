@@ -25,9 +25,7 @@ def manifest_table(path: Path) -> Table | None:
     return find_table(path, COLUMNS, "file_name")
 
 
-def read_manifests(
-    root: Path, tables: list[Table], files: list[str], size: int | None, channels: int | None
-) -> Source:
+def read_manifests(root: Path, tables: list[Table], files: list[str], size: int | None, channels: int | None) -> Source:
     """Reads one manifest, or one in each split's folder. Folders supply the columns that they lack."""
     rows: dict[str, Row] = {}
     for name, row in _rows(root, tables):
@@ -40,17 +38,13 @@ def read_manifests(
     for name, row in rows.items():
         entry = by_folder.get(name, Entry(name))
         label = _value(row, "label") if "label" in row.cells else entry.label
-        entries.append(
-            replace(entry, label=label, split=row.split() or entry.split, group=_value(row, "group"))
-        )
+        entries.append(replace(entry, label=label, split=row.split() or entry.split, group=_value(row, "group")))
     if any(entry.split for entry in entries):
         for entry in entries:
             if not entry.split:
                 raise rows[entry.id].error(f"{entry.id} is in no split's folder; add a split column")
 
-    notes = left_out(
-        {name for name in files if name not in rows and is_image(root / name)}, "not in the manifest"
-    )
+    notes = left_out({name for name in files if name not in rows and is_image(root / name)}, "not in the manifest")
     notes += [note for table in tables for note in table.notes]
     return read_entries(root, entries, "manifest", notes, size, channels)
 

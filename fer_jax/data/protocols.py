@@ -30,12 +30,7 @@ class Plan:
 
 
 def plan(
-    source: Source,
-    *,
-    protocol: str = "auto",
-    folds: int | None = None,
-    limit: int | None = None,
-    seed: int = 0,
+    source: Source, *, protocol: str = "auto", folds: int | None = None, limit: int | None = None, seed: int = 0
 ) -> Plan:
     """The splits that the data gives, with any missing one drawn; or folds; or the papers' own split."""
     if protocol not in ("auto", "paper_split"):
@@ -84,9 +79,7 @@ class _Rows:
             raise InputError(f"{source.path} has no training split, only {' and '.join(given)}")
         trainable = samples.trainable[given["train"]]
         if not trainable.any():
-            raise InputError(
-                f"{source.path} has no labels to train on; unlabelled data can only be predicted"
-            )
+            raise InputError(f"{source.path} has no labels to train on; unlabelled data can only be predicted")
         self.given = {"train": given["train"][trainable]}
         self.given |= {name: self.scorable(given[name]) for name in SPLITS[1:] if name in given}
         if source.layout == "ferplus":  # its rules leave rows out by design, and its reader says so
@@ -112,9 +105,7 @@ class _Rows:
         samples = self.source.samples
         if not self.keep_related:
             return rows
-        return stratify.related(
-            samples.hashes[rows], None if samples.groups is None else samples.groups[rows]
-        )
+        return stratify.related(samples.hashes[rows], None if samples.groups is None else samples.groups[rows])
 
     def divide(self, rows: np.ndarray, shares: list[float], stream: int) -> list[np.ndarray]:
         parts = stratify.divide(self.strata[rows], self.units(rows), np.array(shares), self.rng(stream))
@@ -145,9 +136,7 @@ class _Rows:
 
     def limited(self, partition: Partition, limit: int) -> Partition:
         splits = enumerate([partition.train, partition.validation, partition.test])
-        return Partition(
-            *(rows[stratify.subsample(self.strata[rows], limit, self.rng(i))] for i, rows in splits)
-        )
+        return Partition(*(rows[stratify.subsample(self.strata[rows], limit, self.rng(i))] for i, rows in splits))
 
     @property
     def manner(self) -> str:
@@ -186,9 +175,7 @@ def _shared_groups(source: Source, splits: dict[str, np.ndarray]) -> list[str]:
 
 def _untrained_classes(rows: _Rows, splits: dict[str, np.ndarray]) -> list[str]:
     untrained = np.setdiff1d(rows.strata[np.concatenate(list(splits.values()))], rows.strata[splits["train"]])
-    return [
-        f"Class {rows.source.classes[label]} is scored, but has no training samples." for label in untrained
-    ]
+    return [f"Class {rows.source.classes[label]} is scored, but has no training samples." for label in untrained]
 
 
 def _cross_validation(rows: _Rows, folds: int) -> Plan:
@@ -198,9 +185,7 @@ def _cross_validation(rows: _Rows, folds: int) -> Plan:
         rows.with_validation(np.setdiff1d(everything, test), test, stream=1 + fold)
         for fold, test in enumerate(rows.divide(everything, [1.0] * folds, stream=0))
     ]
-    notes = [
-        f"{folds} folds were drawn {rows.manner}. Each takes its validation data from its training part."
-    ]
+    notes = [f"{folds} folds were drawn {rows.manner}. Each takes its validation data from its training part."]
     if len(rows.source.splits) > 1:
         notes.append("The folds pool the data's own splits, so these are not its official test scores.")
     final = rows.with_validation(everything, everything[:0], stream=1 + folds)

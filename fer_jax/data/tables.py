@@ -162,16 +162,12 @@ def _lines(path: Path) -> Lines:
             while text := stream.readline(MAX_ROW + 1):
                 line += 1
                 if len(text) > MAX_ROW:
-                    raise InputError(
-                        f"{path}, line {line}: longer than {MAX_ROW:,} characters, a row's limit"
-                    )
+                    raise InputError(f"{path}, line {line}: longer than {MAX_ROW:,} characters, a row's limit")
                 yield line, text
     except UnicodeDecodeError as error:
         line += error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text; save the table as CSV UTF-8") from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(
-            f"{path}, after line {line}: the gzip file is damaged or cut off ({error})"
-        ) from error
+        raise InputError(f"{path}, after line {line}: the gzip file is damaged or cut off ({error})") from error
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error

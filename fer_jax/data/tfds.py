@@ -38,9 +38,7 @@ def read_tfds(name: str, size: int | None, channels: int | None) -> Source:
         else:
             builder = read_only_builder.builder_from_files(name)
     except (ValueError, OSError) as error:
-        raise InputError(
-            f"tfds:{name} is not prepared, or TFDS_DATA_DIR is not its place: {error}"
-        ) from error
+        raise InputError(f"tfds:{name} is not prepared, or TFDS_DATA_DIR is not its place: {error}") from error
 
     info = builder.info
     image = _feature(info, tfds.features.Image, name)
@@ -70,9 +68,7 @@ def read_tfds(name: str, size: int | None, channels: int | None) -> Source:
     classes, labels, notes = encode(info.features[label].names if label else [])
     labels = np.append(labels, np.int32(-1))[arrays["numbers"]]  # TFDS, too, writes -1 for no label
     if others := [split for split in info.splits if split not in read]:
-        notes.append(
-            f"These splits are not train, validation or test, and are left out: {', '.join(others)}."
-        )
+        notes.append(f"These splits are not train, validation or test, and are left out: {', '.join(others)}.")
     splits = rows_by_split([split_name(id_.rpartition("/")[0]) or "" for id_ in ids])
     return Source(
         f"tfds:{name}", "tfds", classes, Split(arrays["images"], labels, ids, arrays["hashes"]), splits, notes
@@ -84,17 +80,13 @@ def _feature(info: Any, kind: type, name: str) -> str | None:
     keys = [key for key, feature in info.features.items() if isinstance(feature, kind)]
     keys = [key for key in keys if key in (info.supervised_keys or ("image", "label"))] or keys
     if len(keys) > 1:
-        raise InputError(
-            f"tfds:{name} has several {kind.__name__} features to choose from: {', '.join(keys)}"
-        )
+        raise InputError(f"tfds:{name} has several {kind.__name__} features to choose from: {', '.join(keys)}")
     return keys[0] if keys else None
 
 
 def _records(builder: Any, split: str) -> Iterator[bytes]:
     if builder.info.file_format.value != "tfrecord":
-        yield from builder.as_data_source(
-            split, deserialize_method=import_tfds().decode.DeserializeMethod.RAW_BYTES
-        )
+        yield from builder.as_data_source(split, deserialize_method=import_tfds().decode.DeserializeMethod.RAW_BYTES)
         return
     # TFDS's default format, which it reads only through TensorFlow: length, checksum, record, checksum.
     for shard in map(Path, builder.info.splits[split].filepaths):

@@ -53,9 +53,7 @@ class NetworkBlock:
     def identity(self) -> str:
         settings = [self.config[section] for section in ("seed", "model", "augment", "train", "dsd")]
         pretrained = self.trainer.recipe.pretrained
-        return files.digest(
-            *settings, self.config.data.clean, *(pretrained.arrays.values() if pretrained else ())
-        )
+        return files.digest(*settings, self.config.data.clean, *(pretrained.arrays.values() if pretrained else ()))
 
     def fit(self, partition: Partition, folder: Path) -> tuple[Extractor, Training]:
         config, trainer, recipe = self.config, self.trainer, self.trainer.recipe
@@ -71,9 +69,7 @@ class NetworkBlock:
             seen=np.union1d(hashes[train], recipe.pretrained.seen if recipe.pretrained else hashes[:0]),
         )
         images = len(history) * trainer.images_per_epoch
-        return NetworkExtractor(network), Training(
-            history, trainer.kept_epoch(history), images, trainer.flops()
-        )
+        return NetworkExtractor(network), Training(history, trainer.kept_epoch(history), images, trainer.flops())
 
 
 class WordsBlock:
@@ -88,9 +84,7 @@ class WordsBlock:
         from fer_jax.features.words import BagOfVisualWords  # with Numba and scikit-learn, slow to import
 
         train = self.source.samples.take(partition.train)
-        return WordsExtractor(
-            BagOfVisualWords(**self.params).fit(train.images), np.unique(train.hashes)
-        ), Training()
+        return WordsExtractor(BagOfVisualWords(**self.params).fit(train.images), np.unique(train.hashes)), Training()
 
 
 class EarlierBlock:

@@ -37,9 +37,7 @@ class Outcome:
     arrays: dict[str, np.ndarray]
 
     def save(self, stem: Path) -> None:
-        files.write_bundle(
-            stem, {name: value for name, value in vars(self).items() if name != "arrays"}, self.arrays
-        )
+        files.write_bundle(stem, {name: value for name, value in vars(self).items() if name != "arrays"}, self.arrays)
 
     @classmethod
     def load(cls, stem: Path) -> "Outcome":
@@ -51,11 +49,7 @@ class Fitter:
     """Fits one config on any partition of one source. Making one checks all that could be refused."""
 
     def __init__(self, config: ConfigDict, source: Source, partitions: list[Partition]) -> None:
-        self.config, self.source, self.fused = (
-            config,
-            source,
-            bool(config.fusion.blocks or config.fusion.runs),
-        )
+        self.config, self.source, self.fused = (config, source, bool(config.fusion.blocks or config.fusion.runs))
         self.splits = ["validation", "test"] if config.data.score_test else ["validation"]
         self.heads = self._heads()
         self.blocks: dict[str, Block] = (
@@ -72,9 +66,7 @@ class Fitter:
         )
         labels = {split: samples.labels[rows] for split, rows in vars(partition).items()}
         # An SVM cannot use a soft target, and leaves out what the network does.
-        usable = (labels["train"] >= 0) & np.isin(
-            partition.train, training_rows(config, self.source, partition)
-        )
+        usable = (labels["train"] >= 0) & np.isin(partition.train, training_rows(config, self.source, partition))
         labels["train"] = labels["train"][usable]
         if self.heads != [SOFTMAX]:
             embedded = tuple(_for_heads(block, usable) for block in embedded)
@@ -90,18 +82,10 @@ class Fitter:
                             fitted[name], [block[split] for block in blocks]
                         )
         if head == "best":
-            head = max(
-                fitted,
-                key=lambda name: np.sum(arrays[f"{name}/validation"].argmax(1) == labels["validation"]),
-            )
+            head = max(fitted, key=lambda name: np.sum(arrays[f"{name}/validation"].argmax(1) == labels["validation"]))
 
-        model = Model(
-            self.source.classes, config.data.size, config.data.channels, list(extractors), fitted[head]
-        )
-        arrays |= {
-            f"seen/{split}": model.has_seen(samples.hashes[getattr(partition, split)])
-            for split in self.splits
-        }
+        model = Model(self.source.classes, config.data.size, config.data.channels, list(extractors), fitted[head])
+        arrays |= {f"seen/{split}": model.has_seen(samples.hashes[getattr(partition, split)]) for split in self.splits}
         settings = {name: each.settings for name, each in fitted.items() if each}
         return Outcome(head, settings, [vars(training) for training in trainings], seconds, arrays), model
 
@@ -111,16 +95,11 @@ class Fitter:
         if self.fused:
             able, reason = ["linear_svm", "local_svm"], "fused blocks"
         elif not config.train.epochs:
-            able, reason = (
-                ["svm", "linear_svm", "local_svm"],
-                "a network that is not trained (train.epochs is 0)",
-            )
+            able, reason = (["svm", "linear_svm", "local_svm"], "a network that is not trained (train.epochs is 0)")
         else:
             return list(dict.fromkeys(names)) or [SOFTMAX]
         if config.head.name not in [*able, "best"] or not set(names) & set(able):
-            raise InputError(
-                f"head.name is {config.head.name}, but the heads for {reason} are {', '.join(able)}"
-            )
+            raise InputError(f"head.name is {config.head.name}, but the heads for {reason} are {', '.join(able)}")
         return [name for name in dict.fromkeys(names) if name in able]
 
     def _fit_block(

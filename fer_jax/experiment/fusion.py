@@ -33,11 +33,7 @@ def named_blocks(config: ConfigDict, source: Source, partitions: list[Partition]
         name = f"{entry} #{repeats + 1}" if repeats else entry
         if entry == WORDS:
             blocks[name] = WordsBlock(config, source)
-        elif (
-            entry == BUNDLED
-            or (Path(entry).expanduser() / "model").is_dir()
-            or ("/" in entry and ".py" not in entry)
-        ):
+        elif entry == BUNDLED or (Path(entry).expanduser() / "model").is_dir() or ("/" in entry and ".py" not in entry):
             blocks[name] = EarlierBlock(entry, StoredNetwork.of_run(entry), source, partitions)
         else:
             own = _block_config(config, entry, seed=config.seed + repeats)
@@ -60,9 +56,7 @@ def _block_config(config: ConfigDict, entry: str, seed: int) -> ConfigDict:
     changed |= {name: value for name in INHERITED if (value := flatten(config)[name]) is not None}
     if not own["train.epochs"]:
         changed.pop("train.epochs", None)  # a frozen network stays so
-    return preset(
-        own | changed | {"seed": seed, "data.size": config.data.size, "data.channels": config.data.channels}
-    )
+    return preset(own | changed | {"seed": seed, "data.size": config.data.size, "data.channels": config.data.channels})
 
 
 def fit_cached(
@@ -70,9 +64,7 @@ def fit_cached(
 ) -> tuple[Extractor, Training, dict[str, Embedding]]:
     """The fitted block and its features of each split. An interrupted fit resumes, and a cached one costs nothing."""
     rows = vars(partition)
-    key = files.digest(
-        files.FORMAT, block.identity(), fingerprint(source), source.samples.images.shape, *rows.values()
-    )
+    key = files.digest(files.FORMAT, block.identity(), fingerprint(source), source.samples.images.shape, *rows.values())
     folder = files.cache_dir("blocks") / key
     folder.mkdir(parents=True, exist_ok=True)
     training = Training()
@@ -83,7 +75,7 @@ def fit_cached(
             logger.info("Fitting block %s in %s", name, folder)
             extractor, training = block.fit(partition, folder)
             extractor.save(folder / "block")
-            arrays = {}
+            arrays: dict[str, np.ndarray] = {}
             for split, part in rows.items():
                 arrays |= _pack(split, extractor(source.samples.take(part).images).features)
             files.write_bundle(folder / "features", {"kind": extractor.kind}, arrays)

@@ -10,15 +10,12 @@ from fer_jax.experiment.fitting import Fitter, Outcome
 from fer_jax.experiment.scoring import Predictions
 
 
-def collect(
-    fitter: Fitter, plan: Plan, predictions: Predictions, final: Outcome, reading: float
-) -> dict[str, Any]:
+def collect(fitter: Fitter, plan: Plan, predictions: Predictions, final: Outcome, reading: float) -> dict[str, Any]:
     """`final` is the fit of the saved model, and `reading` the seconds that the data took to read."""
 
     def scores(prefix: str) -> dict[str, Any]:
         return {
-            head: {split: predictions.score(prefix + head, split) for split in fitter.splits}
-            for head in fitter.heads
+            head: {split: predictions.score(prefix + head, split) for split in fitter.splits} for head in fitter.heads
         }
 
     fits = [*predictions.outcomes, final] if plan.final else [final]
@@ -57,9 +54,7 @@ def collect(
 def _notes(fitter: Fitter, plan: Plan) -> list[str]:
     notes, source, partition = [], fitter.source, plan.final or plan.folds[0]
     if left_out := len(partition.train) - len(training_rows(fitter.config, source, partition)):
-        notes.append(
-            f"{left_out} training images that are flat, or repeated with another label, were left out."
-        )
+        notes.append(f"{left_out} training images that are flat, or repeated with another label, were left out.")
     for name, block in fitter.blocks.items():
         if not isinstance(block, NetworkBlock):
             continue

@@ -47,19 +47,13 @@ def _read(config: ConfigDict) -> tuple[data.Source, data.Plan]:
     if not wanted.path:
         raise InputError("data.path is not set: add --config.data.path=FILE_OR_FOLDER")
     source = data.read(
-        wanted.path,
-        votes=wanted.votes,
-        rule=wanted.rule or "majority",
-        size=wanted.size,
-        channels=wanted.channels,
+        wanted.path, votes=wanted.votes, rule=wanted.rule or "majority", size=wanted.size, channels=wanted.channels
     )
     if wanted.rule and source.layout != "ferplus":
         raise InputError(
             f"data.rule asks for FER+ labels, but {wanted.path} has no votes: add --config.data.votes=fer2013new.csv"
         )
-    return source, data.plan(
-        source, protocol=wanted.protocol, folds=wanted.folds, limit=wanted.limit, seed=config.seed
-    )
+    return source, data.plan(source, protocol=wanted.protocol, folds=wanted.folds, limit=wanted.limit, seed=config.seed)
 
 
 def _fit_and_score(fitter: Fitter, plan: data.Plan, folder: Path, reading: float) -> dict[str, Any]:

@@ -23,15 +23,12 @@ class Predictions:
         samples = self.source.samples
         rows = np.concatenate([getattr(fold, split) for fold in self.folds])
         probabilities, seen = (
-            np.concatenate([outcome.arrays[f"{kind}/{split}"] for outcome in self.outcomes])
-            for kind in (head, "seen")
+            np.concatenate([outcome.arrays[f"{kind}/{split}"] for outcome in self.outcomes]) for kind in (head, "seen")
         )
         groups = None if samples.groups is None else samples.groups[rows]
         if groups is None and len(np.unique(rows)) < len(rows):
             groups = rows  # a sample that validates several folds is not several samples
-        return score(
-            samples.labels[rows], probabilities.argmax(1), self.source.classes, groups=groups, seen=seen
-        )
+        return score(samples.labels[rows], probabilities.argmax(1), self.source.classes, groups=groups, seen=seen)
 
     def fold_accuracies(self, head: str, split: str) -> list[float]:
         return [
@@ -49,18 +46,10 @@ class Predictions:
             table.writerow(["id", "split", "fold", "label", "prediction", *names])
             for number, (fold, outcome) in enumerate(zip(self.folds, self.outcomes, strict=True)):
                 for split in splits:
-                    for row, chances in zip(
-                        getattr(fold, split), outcome.arrays[f"{head}/{split}"], strict=True
-                    ):
+                    for row, chances in zip(getattr(fold, split), outcome.arrays[f"{head}/{split}"], strict=True):
                         verdict = names[samples.labels[row]], names[chances.argmax()]
                         table.writerow(
-                            [
-                                as_text(samples.ids[row]),
-                                split,
-                                number,
-                                *verdict,
-                                *(f"{p:.7g}" for p in chances),
-                            ]
+                            [as_text(samples.ids[row]), split, number, *verdict, *(f"{p:.7g}" for p in chances)]
                         )
 
 

@@ -37,9 +37,7 @@ def check(folder: Path, config: ConfigDict, source: Source | None = None) -> Non
     before, now = flatten(preset(flatten(stored))), flatten(config)
     if changed := [name for name in now if name not in _FREE_FIELDS and before[name] != now[name]]:
         differences = "; ".join(f"{name} was {before[name]!r} and is now {now[name]!r}" for name in changed)
-        raise InputError(
-            f"{folder} holds the run of another config ({differences}): choose another --workdir"
-        )
+        raise InputError(f"{folder} holds the run of another config ({differences}): choose another --workdir")
     if source and stored_data != fingerprint(source):
         raise InputError(
             f"{folder} holds a run on other data: the images, labels or splits in {source.path} are not those that "

@@ -99,9 +99,7 @@ def _pool_down(energy: np.ndarray, bin_size: int) -> np.ndarray:
 
 
 @numba.njit(cache=True)
-def _pool_across(
-    energy: np.ndarray, step: int, bin_size: int, window: np.ndarray, columns: int
-) -> np.ndarray:
+def _pool_across(energy: np.ndarray, step: int, bin_size: int, window: np.ndarray, columns: int) -> np.ndarray:
     """Filters rows likewise, and puts each descriptor's four bins side by side: (height, columns, 32)."""
     height, width = len(energy), energy.shape[1] // ORIENTATIONS
     bins = np.empty((width, ORIENTATIONS), np.float32)
@@ -116,9 +114,7 @@ def _pool_across(
         for column in range(columns):
             for b in range(BINS):
                 for t in range(ORIENTATIONS):
-                    strips[y, column, b * ORIENTATIONS + t] = (
-                        window[b] * bins[column * step + b * bin_size, t]
-                    )
+                    strips[y, column, b * ORIENTATIONS + t] = window[b] * bins[column * step + b * bin_size, t]
     return strips
 
 

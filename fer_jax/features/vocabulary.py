@@ -231,9 +231,7 @@ def _compare(_: Any, tile: Any, words: Any, word: Any, square: Any, least: Any, 
     return numba.void(tile, words, numba.int32, numba.int32, least, best), generate
 
 
-def _add_products_vnni(
-    builder: ir.IRBuilder, total: ir.Value, unsigned: ir.Value, signed: ir.Value
-) -> ir.Value:
+def _add_products_vnni(builder: ir.IRBuilder, total: ir.Value, unsigned: ir.Value, signed: ir.Value) -> ir.Value:
     """Adds to each lane of `total` the dot product of that lane's four unsigned and four signed bytes."""
     kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
     instruction = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512.vpdpbusd.512")
@@ -247,8 +245,6 @@ def _add_products(builder: ir.IRBuilder, total: ir.Value, unsigned: ir.Value, si
         u, s = (builder.shl(builder.bitcast(value, halves), halves(shift)) for value in (unsigned, signed))
         u, s = builder.lshr(u, halves(8)), builder.ashr(s, halves(8))
         product = builder.mul(builder.sext(u, products), builder.sext(s, products))
-        even, odd = (
-            builder.shuffle_vector(product, product, _VECTOR([*range(k, 2 * _LANES, 2)])) for k in (0, 1)
-        )
+        even, odd = (builder.shuffle_vector(product, product, _VECTOR([*range(k, 2 * _LANES, 2)])) for k in (0, 1))
         total = builder.add(total, builder.add(even, odd))
     return total

@@ -97,8 +97,7 @@ def as_blocks(features: Features, name: str, widths: Sequence[int] | None = None
     """Wraps features, and checks that they describe the same samples and have the expected widths."""
     parts = features if isinstance(features, list | tuple) else [features]
     blocks = [
-        part if isinstance(part, Block) else Block(part, f"{name}, block {index}")
-        for index, part in enumerate(parts)
+        part if isinstance(part, Block) else Block(part, f"{name}, block {index}") for index, part in enumerate(parts)
     ]
     if len({len(block) for block in blocks}) != 1:
         raise InputError(f"{name}: expected blocks with equally many rows, got {[len(b) for b in blocks]}")

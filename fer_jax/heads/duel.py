@@ -19,9 +19,7 @@ PROGRESS = 0.03  # a round stops at this share of the violation that it began wi
 MAX_ROUNDS = 1000
 
 
-def solve_duel(
-    points: np.ndarray, signs: np.ndarray, bounds: np.ndarray, gamma: float
-) -> tuple[np.ndarray, float]:
+def solve_duel(points: np.ndarray, signs: np.ndarray, bounds: np.ndarray, gamma: float) -> tuple[np.ndarray, float]:
     """Gives each point's dual weight, from 0 to its bound, and the intercept."""
     low, high = np.minimum(signs * bounds, 0), np.maximum(signs * bounds, 0)
     beta, residual = np.zeros(len(points)), signs.astype(np.float32)

@@ -56,9 +56,7 @@ class KernelSVM:
     def margins(self, features: np.ndarray) -> np.ndarray:
         """(samples, classes, classes): at [:, i, j], by how much class i beats class j."""
         points = (features - self.mean) * self.scale
-        by_class = zip(
-            *(np.split(array, self.starts[1:-1]) for array in (self.support, self.alpha)), strict=True
-        )
+        by_class = zip(*(np.split(array, self.starts[1:-1]) for array in (self.support, self.alpha)), strict=True)
         pulls = np.stack([rbf_dot(points, support, self.gamma, alpha) for support, alpha in by_class], axis=1)
         return pulls - pulls.swapaxes(1, 2) + self.intercept
 

@@ -25,11 +25,7 @@ def fit_kernel_svm(problem: Problem, grid: Grid, seed: int) -> Trial[KernelSVM]:
     features = only_dense(problem.train)
     mean, scale = standardisation(features)
     rows = search_rows(problem.labels, seed)
-    points, labels, weight = (
-        (features[rows] - mean) * scale,
-        problem.labels[rows],
-        problem.sample_weight[rows],
-    )
+    points, labels, weight = ((features[rows] - mean) * scale, problem.labels[rows], problem.sample_weight[rows])
 
     def attempt(gamma: float, kernel: np.ndarray, C: float) -> Trial[KernelSVM]:
         svc = SVC(kernel="precomputed", C=C).fit(kernel, labels, weight)
@@ -51,9 +47,7 @@ def fit_kernel_svm(problem: Problem, grid: Grid, seed: int) -> Trial[KernelSVM]:
 def standardisation(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean to subtract from features, and the factor that then gives them unit variance."""
     variance = features.var(0, dtype=np.float64)
-    spread = (
-        np.sqrt(np.maximum(variance, MIN_SPREAD**2 * variance.mean())) if variance.any() else variance + 1
-    )
+    spread = np.sqrt(np.maximum(variance, MIN_SPREAD**2 * variance.mean())) if variance.any() else variance + 1
     return features.mean(0, dtype=np.float64).astype(np.float32), (1 / spread).astype(np.float32)
 
 
@@ -99,6 +93,4 @@ def _refit(searched: KernelSVM, problem: Problem) -> KernelSVM:
     map_threads(fight, sorted(combinations(range(len(sizes)), 2), key=lambda pair: -sizes[list(pair)].sum()))
     used = alpha.any(1)
     starts = np.searchsorted(labels[used], np.arange(len(sizes) + 1))
-    return replace(
-        searched, support=points[used], starts=starts, alpha=alpha[used], intercept=upper - upper.T
-    )
+    return replace(searched, support=points[used], starts=starts, alpha=alpha[used], intercept=upper - upper.T)

@@ -89,17 +89,11 @@ class _Solver:
 
 def _as_rows(block: Block, offset: int) -> Rows:
     if block.sparse:
-        values, columns, starts = (
-            [] if block.binary else block.rows.data,
-            block.rows.indices,
-            block.rows.indptr,
-        )
+        values, columns, starts = ([] if block.binary else block.rows.data, block.rows.indices, block.rows.indptr)
     else:
         values, columns, starts = block.rows.ravel(), [], np.arange(len(block) + 1) * block.width
     # Numba types a read-only array apart from a writeable one, and a tuple's items must be of one type.
-    typed = zip(
-        (values, columns, starts, block.scale), (np.float32, np.int32, np.int64, np.float32), strict=True
-    )
+    typed = zip((values, columns, starts, block.scale), (np.float32, np.int32, np.int64, np.float32), strict=True)
     arrays = [np.ascontiguousarray(array, dtype).view() for array, dtype in typed]
     for array in arrays:
         array.flags.writeable = False

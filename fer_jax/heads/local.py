@@ -52,9 +52,7 @@ class LocalSVM:
     def restore(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
         weights = settings["weights"]
         train = [Block.restore(arrays, f"block{index}") for index in range(len(weights))]
-        return cls(
-            settings["neighbors"], settings["C"], weights, train, arrays["labels"], arrays["sample_weight"]
-        )
+        return cls(settings["neighbors"], settings["C"], weights, train, arrays["labels"], arrays["sample_weight"])
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -73,6 +71,4 @@ class LocalSVM:
     def _decide_each(self, blocks: list[Block], sizes: Sequence[int], costs: Sequence[float]) -> np.ndarray:
         from fer_jax.heads.neighbourhoods import Neighbourhoods
 
-        return Neighbourhoods(blocks, self.train, self.weights).decide(
-            self.labels, self.sample_weight, sizes, costs
-        )
+        return Neighbourhoods(blocks, self.train, self.weights).decide(self.labels, self.sample_weight, sizes, costs)

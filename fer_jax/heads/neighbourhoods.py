@@ -93,9 +93,7 @@ class Neighbourhoods:
 
     def _kernels(self, rows: np.ndarray, near: np.ndarray, normalise: bool) -> tuple[np.ndarray, np.ndarray]:
         blocks = zip(self.queries, self.train, self.weights, strict=True)
-        parts = (
-            products.local_kernels(q, rows, train, weight, near, normalise) for q, train, weight in blocks
-        )
+        parts = (products.local_kernels(q, rows, train, weight, near, normalise) for q, train, weight in blocks)
         kernels, toward = next(parts)
         for more_kernels, more_toward in parts:
             kernels += more_kernels

@@ -47,9 +47,7 @@ def _add_four(ones: np.uint64, twos: np.uint64, words: np.ndarray, at: int) -> t
 
 
 @numba.njit(cache=True, nogil=True)
-def _count(
-    words: np.ndarray, indptr: np.ndarray, indices: np.ndarray, rows: np.ndarray, out: np.ndarray
-) -> None:
+def _count(words: np.ndarray, indptr: np.ndarray, indices: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     gathered = np.empty(len(words) + GROUP, np.uint64)
     planes = np.empty(64, np.uint64)
     counts = np.empty(LANES, np.uint64)

@@ -37,9 +37,7 @@ def cosines(queries: Block, rows: np.ndarray, train: Block, weight: float) -> np
     elif (table := _table(queries, train)) is not None:
         products = np.multiply(table[rows], scale, dtype=np.float32)
     else:
-        products = np.multiply(
-            _products(queries, rows, train, np.arange(len(train))), scale, dtype=np.float32
-        )
+        products = np.multiply(_products(queries, rows, train, np.arange(len(train))), scale, dtype=np.float32)
     products *= train.scale
     return products
 
@@ -130,7 +128,5 @@ def _gather(triangle: np.ndarray, neighbours: np.ndarray, scale: np.ndarray) -> 
                 among[query, i, j] = triangle[np.uintp(near[i]), np.uintp(near[j])]
         for i in range(k):
             for j in range(i + 1):
-                among[query, i, j] = among[query, j, i] = among[query, i, j] * (
-                    scale[query, i] * scale[query, j]
-                )
+                among[query, i, j] = among[query, j, i] = among[query, i, j] * (scale[query, i] * scale[query, j])
     return among

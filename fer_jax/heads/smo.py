@@ -75,9 +75,7 @@ def optimise(
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def intercept_range(
-    residual: np.ndarray, beta: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> tuple[float, float]:
+def intercept_range(residual: np.ndarray, beta: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[float, float]:
     """The least and the most that the intercept may be. Short of the optimum, the least is the larger."""
     least, most = -np.inf, np.inf
     for t in range(len(beta)):
@@ -108,9 +106,7 @@ def one_versus_all(
             for t in range(count):
                 member = labels[p, t] == label
                 members += member
-                residual[t], low[t], high[t] = (
-                    (1.0, 0.0, bounds[p, t]) if member else (-1.0, -bounds[p, t], 0.0)
-                )
+                residual[t], low[t], high[t] = (1.0, 0.0, bounds[p, t]) if member else (-1.0, -bounds[p, t], 0.0)
                 beta[t] = 0
             if members == count:
                 decisions[p, label] = 1

@@ -56,9 +56,7 @@ def judge(model: Model, decisions: np.ndarray, labels: np.ndarray) -> Trial[Mode
     return Trial(model, float(accuracy), float(best.fun), float(USUAL_SHARPNESS * np.exp(best.x)))
 
 
-def tune_weights(
-    best: Trial[Model], num_blocks: int, attempt: Callable[[list[float]], Trial[Model]]
-) -> Trial[Model]:
+def tune_weights(best: Trial[Model], num_blocks: int, attempt: Callable[[list[float]], Trial[Model]]) -> Trial[Model]:
     """Improves on a trial with equal weights, one block at a time. Weights always average 1."""
     weights = np.ones(num_blocks)
     # One block has no weight to choose, and raising one of two is lowering the other.

@@ -38,7 +38,8 @@ def evaluate(model: Model, source: Source) -> dict[str, Any]:
     samples = source.samples.take(labelled[in_model[labels] >= 0])
     if not len(samples):
         raise InputError(
-            f"the model knows none of the classes in {source.path} ({', '.join(unknown)}), only {', '.join(model.classes)}"
+            f"the model knows none of the classes in {source.path} ({', '.join(unknown)}), "
+            f"only {', '.join(model.classes)}"
         )
 
     seen, notes = model.has_seen(samples.hashes), list(source.notes)
@@ -76,9 +77,7 @@ def write_features(model: Model, source: Source, path: Path) -> None:
         }
         features = model.features(samples.images)
         if sparse.issparse(features):  # under the names that scipy.sparse.load_npz looks for
-            columns |= {
-                part: getattr(features, part) for part in ("format", "shape", "data", "indices", "indptr")
-            }
+            columns |= {part: getattr(features, part) for part in ("format", "shape", "data", "indices", "indptr")}
         else:
             columns["features"] = features
         np.savez(file, **columns)

@@ -63,13 +63,9 @@ class Model:
             block.save(folder / f"block{number}")
         if self.head:
             files.write_bundle(folder / "head", self.head.settings, self.head.arrays())
-        parts = {
-            "blocks": [block.kind for block in self.blocks],
-            "head": self.head.name if self.head else SOFTMAX,
-        }
+        parts = {"blocks": [block.kind for block in self.blocks], "head": self.head.name if self.head else SOFTMAX}
         files.write_json(
-            folder / "model.json",
-            {"classes": self.classes, "size": self.size, "channels": self.channels, **parts},
+            folder / "model.json", {"classes": self.classes, "size": self.size, "channels": self.channels, **parts}
         )
 
     def _embed(self, images: np.ndarray) -> list[Embedding]:
@@ -86,12 +82,6 @@ def load(run: str | os.PathLike[str] | None = None) -> Model:
     """The model that a run saved or, without an argument, the bundled face model. No stored code is run."""
     folder = model_folder(BUNDLED if run is None else run)
     stored = files.read_json(folder / "model.json")
-    blocks = [
-        EXTRACTORS[kind].load(folder / f"block{number}") for number, kind in enumerate(stored["blocks"])
-    ]
-    head = (
-        None
-        if stored["head"] == SOFTMAX
-        else restore_head(stored["head"], *files.read_bundle(folder / "head"))
-    )
+    blocks = [EXTRACTORS[kind].load(folder / f"block{number}") for number, kind in enumerate(stored["blocks"])]
+    head = None if stored["head"] == SOFTMAX else restore_head(stored["head"], *files.read_bundle(folder / "head"))
     return Model(stored["classes"], stored["size"], stored["channels"], blocks, head)

@@ -35,9 +35,7 @@ def conv(
 
     if not kernels.tuned() or math.ceil(size / stride) > winograd.MAX_KERNEL:
         layout = ("NHWC", "HWIO", "NHWC")
-        y = lax.conv_general_dilated(
-            x.astype(dtype), kernel.astype(dtype), (stride, stride), pads, None, None, layout
-        )
+        y = lax.conv_general_dilated(x.astype(dtype), kernel.astype(dtype), (stride, stride), pads, None, None, layout)
         y += bias.astype(dtype)
         return jax.nn.relu(y) if relu else y
 
@@ -46,11 +44,7 @@ def conv(
         x, kernel, pads = *_fold_stride(x, kernel, stride, padding), ((0, 0), (0, 0))
     lanes, (inputs, outputs) = vector.processor().lanes, kernel.shape[2:]
     more_inputs, more_outputs = -inputs % lanes if inputs > lanes else 0, -outputs % lanes
-    x, kernel, bias = (
-        _extend(x, more_inputs),
-        _extend(kernel, more_inputs, more_outputs),
-        _extend(bias, more_outputs),
-    )
+    x, kernel, bias = (_extend(x, more_inputs), _extend(kernel, more_inputs, more_outputs), _extend(bias, more_outputs))
     bfloat16 = jnp.dtype(dtype) == jnp.bfloat16 and vector.processor().bfloat16
     return _convolve(x, kernel, bias, pads, bfloat16, relu)[..., :outputs]
 
@@ -66,8 +60,7 @@ def _fold_stride(x: Array, kernel: Array, stride: int, padding: int) -> tuple[Ar
     taps, kept = math.ceil(size / stride), min(size, stride)  # a small kernel never sees the rest of a square
     down, across = ((side + 2 * padding - size) // stride + taps for side in x.shape[1:3])
     edges = [
-        (padding, cells * stride - padding - side, 0)
-        for cells, side in zip((down, across), x.shape[1:3], strict=True)
+        (padding, cells * stride - padding - side, 0) for cells, side in zip((down, across), x.shape[1:3], strict=True)
     ]
     x = lax.pad(x, 0.0, [(0, 0, 0), *edges, (0, 0, 0)]).reshape(-1, down, stride, across, stride, inputs)
     x = x[:, :, :kept, :, :kept].swapaxes(2, 3).reshape(len(x), down, across, -1)
@@ -89,9 +82,7 @@ def _convolve(x: Array, kernel: Array, bias: Array, pads: Padding, bfloat16: boo
     return custom_call.call(winograd.convolve, problem, [x, kernel, bias], [problem.output])[0]
 
 
-def _forward(
-    x: Array, kernel: Array, bias: Array, pads: Padding, bfloat16: bool, relu: bool
-) -> tuple[Array, Any]:
+def _forward(x: Array, kernel: Array, bias: Array, pads: Padding, bfloat16: bool, relu: bool) -> tuple[Array, Any]:
     y = _convolve(x, kernel, bias, pads, bfloat16, relu)
     return y, (x, kernel, y if relu else None)
 

@@ -39,9 +39,7 @@ def alike(*arrays: jax.Array) -> list[jax.Array]:
 
 
 @functools.cache
-def _compile(
-    kernel: Kernel, spec: Hashable, inputs: int, outputs: int, cpu: Processor
-) -> tuple[str, int, Any]:
+def _compile(kernel: Kernel, spec: Hashable, inputs: int, outputs: int, cpu: Processor) -> tuple[str, int, Any]:
     """The registered name, the scratch size, and the engine: the cache keeps it, and so the code, alive."""
     module = ir.Module()
     builder, buffers = _handler(module, inputs, outputs + 1)

@@ -82,14 +82,7 @@ def activate(code: Code, spec: Any, x: Pointer, scale: Pointer, shift: Pointer, 
 
 
 def activate_gradients(
-    code: Code,
-    spec: Any,
-    x: Pointer,
-    scale: Pointer,
-    shift: Pointer,
-    error: Pointer,
-    back: Pointer,
-    sums: Pointer,
+    code: Code, spec: Any, x: Pointer, scale: Pointer, shift: Pointer, error: Pointer, back: Pointer, sums: Pointer
 ) -> None:
     shape, activation = spec
     for place, channel, add in _summing(code, shape, sums):

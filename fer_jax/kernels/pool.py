@@ -73,9 +73,7 @@ def _windows(code: Code, shape: Shape, window: Window, sample: Value) -> Any:
 
     for row in code.range(down):
         for column in code.range(across):
-            pixels = [
-                (sample * height + i) * width + j for i in lines(row, height) for j in lines(column, width)
-            ]
+            pixels = [(sample * height + i) * width + j for i in lines(row, height) for j in lines(column, width)]
             for channel in code.range(channels, code.cpu.lanes):
                 output = ((sample * down + row) * across + column) * channels + channel
                 yield output, [pixel * channels + channel for pixel in pixels]

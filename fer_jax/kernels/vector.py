@@ -176,12 +176,8 @@ class Code:
 
     def sigmoid(self, x: Value) -> Value:
         """`1 / (1 + exp(-x))`, to about 1e-7."""
-        power = self.maximum(
-            self.maximum(x, self.constant(-80.0)) * -math.log2(math.e), self.constant(-126.0)
-        )
-        shifted = power + (
-            1.5 * 2**23 + 127
-        )  # leaves the rounded power, with a float's bias, in the low bits
+        power = self.maximum(self.maximum(x, self.constant(-80.0)) * -math.log2(math.e), self.constant(-126.0))
+        shifted = power + (1.5 * 2**23 + 127)  # leaves the rounded power, with a float's bias, in the low bits
         rest = (power - (shifted - (1.5 * 2**23 + 127))) * math.log(2)
         series = self.constant(1 / math.factorial(6))
         for order in reversed(range(6)):
@@ -221,6 +217,4 @@ class Code:
     def call(self, intrinsic: str, returns: ir.Type, *arguments: Any) -> Any:
         module = self.ir.module
         signature = ir.FunctionType(returns, [argument.type for argument in arguments])
-        return self.ir.call(
-            module.globals.get(intrinsic) or ir.Function(module, signature, intrinsic), arguments
-        )
+        return self.ir.call(module.globals.get(intrinsic) or ir.Function(module, signature, intrinsic), arguments)

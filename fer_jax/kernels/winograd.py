@@ -17,17 +17,11 @@ from fer_jax.kernels.vector import LINE, Code, Pointer, Processor, Value
 
 # Interpolation points by patch side, besides infinity. In bfloat16, those for side 6 err by 0.9% where the
 # textbook's 0, ±1, ±2 err by 2.2%.
-POINTS = {
-    1: [],
-    2: [0],
-    3: [1, -1],
-    4: [1, -1, 0],
-    5: [1 / 3, -1 / 3, 1.375, -1.375],
-    6: [0.625, -0.625, 1.5, -1.5, 0],
-}
+POINTS = {1: [], 2: [0], 3: [1, -1], 4: [1, -1, 0], 5: [1 / 3, -1 / 3, 1.375, -1.375], 6: [0.625, -0.625, 1.5, -1.5, 0]}
 MAX_KERNEL = max(POINTS) - 1
 BLOCK_WORDS = 64 * 1024  # of transformed tiles at a time: well inside a second-level cache
 
+Shape = tuple[int, ...]
 Transform = list[np.ndarray]  # sparse factors of a matrix, in the order in which they apply
 
 
@@ -35,8 +29,8 @@ Transform = list[np.ndarray]  # sparse factors of a matrix, in the order in whic
 class Problem:
     """A square convolution of stride 1. Channels fill whole vectors, but a few input channels are fine."""
 
-    image: tuple[int, int, int, int]  # batch, height, width, channels
-    output: tuple[int, int, int, int]
+    image: Shape  # batch, height, width, channels
+    output: Shape
     kernel: int
     padding: tuple[int, int]  # above and to the left
     bfloat16: bool
@@ -94,9 +88,7 @@ def transforms(tile: int, kernel: int) -> Transforms:
     return Transforms(*([np.linalg.solve(butterfly, matrix).round(12), butterfly] for matrix in matrices))
 
 
-def convolve(
-    code: Code, problem: Problem, image: Pointer, kernel: Pointer, bias: Pointer, out: Pointer
-) -> None:
+def convolve(code: Code, problem: Problem, image: Pointer, kernel: Pointer, bias: Pointer, out: Pointer) -> None:
     lanes, depth, points = code.cpu.lanes, problem.depth, problem.patch**2
     inputs, outputs = problem.image[3], problem.output[3]
     matrices = transforms(problem.tile, problem.kernel)
@@ -182,8 +174,7 @@ def gradients(code: Code, problem: Problem, image: Pointer, error: Pointer, *buf
             sources = [_patch_pixels(code, problem, image, tile, zeros) for tile in group]
             for channel in code.range(inputs, lanes):
                 transformed = [
-                    _apply(matrices.patch, [(pixel + channel).load(inputs) for pixel in pixels])
-                    for pixels in sources
+                    _apply(matrices.patch, [(pixel + channel).load(inputs) for pixel in pixels]) for pixels in sources
                 ]
                 _scatter(patches + word * row_words + channel, patch_stride, _words(code, transformed))
             sources = [_tile_pixels(code, problem, error, tile, zeros) for tile in group]
@@ -222,15 +213,12 @@ def gradients(code: Code, problem: Problem, image: Pointer, error: Pointer, *buf
                 _scatter(kernel + channel * outputs + left + column, inputs * outputs, taps)
 
 
-def turn_around(code: Code, shape: tuple[int, int, int, int], kernel: Pointer, turned: Pointer) -> None:
+def turn_around(code: Code, shape: Shape, kernel: Pointer, turned: Pointer) -> None:
     """Reverses the taps, and swaps inputs with outputs: the kernel that carries an error backward."""
     size, _, inputs, outputs = shape
     taps, lanes = size * size, code.cpu.lanes
     for tap in code.range(taps):
-        source, target = (
-            kernel + tap * (inputs * outputs),
-            turned + (tap * -1 + taps - 1) * (inputs * outputs),
-        )
+        source, target = (kernel + tap * (inputs * outputs), turned + (tap * -1 + taps - 1) * (inputs * outputs))
         for column in code.range(outputs, lanes):
             for row in code.range(inputs, lanes):
                 square = code.transpose(_gather(source + row * outputs + column, outputs, lanes))
@@ -286,15 +274,11 @@ def _row_groups(code: Code, total: int, rows: int) -> Iterator[tuple[Value | int
         yield whole, total - whole
 
 
-def _patch_pixels(
-    code: Code, problem: Problem, image: Pointer, tile: Value, outside: Pointer
-) -> list[Pointer]:
+def _patch_pixels(code: Code, problem: Problem, image: Pointer, tile: Value, outside: Pointer) -> list[Pointer]:
     return _pixels(code, problem, image, problem.image, tile, problem.patch, problem.padding, outside)
 
 
-def _tile_pixels(
-    code: Code, problem: Problem, output: Pointer, tile: Value, outside: Pointer
-) -> list[Pointer]:
+def _tile_pixels(code: Code, problem: Problem, output: Pointer, tile: Value, outside: Pointer) -> list[Pointer]:
     return _pixels(code, problem, output, problem.output, tile, problem.tile, (0, 0), outside)
 
 
@@ -302,7 +286,7 @@ def _pixels(
     code: Code,
     problem: Problem,
     array: Pointer,
-    shape: tuple[int, int, int, int],
+    shape: Shape,
     tile: Value,
     side: int,
     padding: tuple[int, int],
@@ -325,13 +309,7 @@ def _pixels(
 
 
 def _prefetch(
-    code: Code,
-    problem: Problem,
-    array: Pointer,
-    shape: tuple[int, int, int, int],
-    tile: Value,
-    block: int,
-    share: tuple[Value, int],
+    code: Code, problem: Problem, array: Pointer, shape: Shape, tile: Value, block: int, share: tuple[Value, int]
 ) -> None:
     """Asks for one share, (which, of how many), of the rows that a block of tiles covers.
 

@@ -26,7 +26,9 @@ def build(name: str, num_classes: int, options: dict[str, Any]) -> Network:
         raise InputError(f"model.name is {name!r}, but the networks are {', '.join(NETWORKS)}")
     if unknown := options.keys() - NETWORKS[name].__dataclass_fields__.keys():
         raise InputError(f"model.{min(unknown)} is set, but the network {name} has no such setting")
-    hashable = {key: tuple(value) if isinstance(value, list) else value for key, value in options.items()}
+    hashable: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in options.items()
+    }
     network = NETWORKS[name](num_classes, **hashable)
     if hasattr(network, "depths") and not 0 < len(network.widths) == len(network.depths):
         raise InputError(

@@ -26,9 +26,7 @@ class FastNet(Network):
 
     def layers(self) -> list[nn.Module]:
         def unit(width: int, name: str, pool: bool = False) -> list[nn.Module]:
-            convolution = Conv(
-                width, relu=False, use_bias=False, kernel_init=partial_identity, name=f"conv{name}"
-            )
+            convolution = Conv(width, relu=False, use_bias=False, kernel_init=partial_identity, name=f"conv{name}")
             return [convolution, *([MaxPool()] if pool else []), BatchNorm("gelu", name=f"norm{name}")]
 
         layers = unit(self.stem, "0")

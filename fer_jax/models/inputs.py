@@ -60,7 +60,7 @@ class Inputs:
         return jax.vmap(plane, -1, -1)(image.astype(jnp.float32) / 255)
 
     def normalise(self, pixels: Array) -> Array:
-        return (pixels - np.float32(self.mean)) / np.float32(self.std)
+        return (pixels - jnp.array(self.mean)) / jnp.array(self.std)
 
     def __call__(self, images: Array, view: View = VIEWS["single"][0]) -> Array:
         return self.normalise(jax.vmap(self.resample, (0, None))(images, view))

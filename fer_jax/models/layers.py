@@ -38,9 +38,7 @@ class Conv(nn.Module):
     def __call__(self, x: Array, mode: Mode) -> Array:
         kernel = self.param("kernel", self.kernel_init, (self.size, self.size, x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else None
-        return conv(
-            x, kernel, bias, stride=self.stride, padding=self.padding, relu=self.relu, dtype=mode.dtype
-        )
+        return conv(x, kernel, bias, stride=self.stride, padding=self.padding, relu=self.relu, dtype=mode.dtype)
 
 
 class Dense(nn.Module):
@@ -52,10 +50,7 @@ class Dense(nn.Module):
     def __call__(self, x: Array, mode: Mode) -> Array:
         kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        y = (
-            jnp.dot(x.astype(mode.dtype), kernel.astype(mode.dtype), preferred_element_type=jnp.float32)
-            + bias
-        )
+        y = jnp.dot(x.astype(mode.dtype), kernel.astype(mode.dtype), preferred_element_type=jnp.float32) + bias
         return nn.relu(y) if self.relu else y
 
 

@@ -9,10 +9,7 @@ from fer_jax.models.layers import LocalResponseNorm
 from fer_jax.models.pretrained import Pretrained
 
 PUBLISHED_AT = "https://www.vlfeat.org/matconvnet/pretrained/"
-MD5 = {
-    "vgg-face.mat": "3d6cd504bf9c98af4a561aad059565d1",
-    "imagenet-vgg-f.mat": "3513562d28089bd965cc050cbf8597a6",
-}
+MD5 = {"vgg-face.mat": "3d6cd504bf9c98af4a561aad059565d1", "imagenet-vgg-f.mat": "3513562d28089bd965cc050cbf8597a6"}
 
 
 def read_matconvnet(path: Path) -> Pretrained:

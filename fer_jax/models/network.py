@@ -38,7 +38,16 @@ class Network(nn.Module):
         """Our names for PyTorch's layers, where they differ by more than underscores for dots."""
         return {}
 
+    @nn.nowrap
+    def outline(self) -> Any:
+        """The layers as data, to be looked at and not called."""
+        return self.apply({}, method="_outline")
+
     @nn.compact
+    def _outline(self) -> list[nn.Module]:
+        return self.layers()
+
+    @nn.nowrap
     def count_fixed(self) -> int:
         """How many of the first layers give the same output in every step, being frozen and not random."""
 
@@ -49,7 +58,7 @@ class Network(nn.Module):
                 return str(layer.name).startswith(self.frozen)
             return not (isinstance(layer, Dropout) and layer.rate)
 
-        return len(list(itertools.takewhile(fixed, self.layers())))
+        return len(list(itertools.takewhile(fixed, self.outline())))
 
     @nn.compact
     def __call__(
@@ -74,7 +83,7 @@ class Network(nn.Module):
         return jax.random.split(self.make_rng("dropout"), count)
 
 
-def multiply_adds(network: Network, shape: tuple[int, int, int]) -> int:
+def multiply_adds(network: nn.Module, shape: tuple[int, int, int]) -> int:
     """What one image of that shape costs in the convolutions and dense layers, by the textbook's count."""
     counts = []
 

@@ -26,10 +26,7 @@ class Pretrained:
             if layer == OUTPUT:
                 continue
             array = self.arrays.get(path)
-            if array is not None and (array.ndim, wanted.ndim) == (
-                4,
-                2,
-            ):  # a dense layer stored as a convolution
+            if array is not None and (array.ndim, wanted.ndim) == (4, 2):  # a dense layer stored as a convolution
                 array = array.reshape(-1, array.shape[-1])
             if array is None or array.shape != wanted.shape:
                 problem = "is missing" if array is None else f"has shape {array.shape}"

@@ -44,9 +44,7 @@ class StoredNetwork:
         """Kernels are stored as `dtype`. The small arrays keep their precision."""
         description = {name: getattr(self, name) for name in ("name", "options", "num_classes", "views")}
         flat = flatten_dict(self.variables, sep="/")
-        arrays = {
-            path: np.asarray(array, dtype if array.ndim > 1 else np.float32) for path, array in flat.items()
-        }
+        arrays = {path: np.asarray(array, dtype if array.ndim > 1 else np.float32) for path, array in flat.items()}
         files.write_bundle(
             stem, description | {"inputs": dataclasses.asdict(self.inputs)}, arrays | {"seen": self.seen}
         )
@@ -63,7 +61,5 @@ class StoredNetwork:
         description, arrays = files.read_bundle(stem)
         stated, seen = description.pop("inputs"), arrays.pop("seen")
         inputs = Inputs(**stated | {name: tuple(stated[name]) for name in ("mean", "std")})
-        variables = unflatten_dict(
-            {path: array.astype(np.float32) for path, array in arrays.items()}, sep="/"
-        )
+        variables = unflatten_dict({path: array.astype(np.float32) for path, array in arrays.items()}, sep="/")
         return cls(**description, inputs=inputs, variables=variables, seen=seen)

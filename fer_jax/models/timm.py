@@ -12,11 +12,7 @@ from fer_jax.models.network import Network
 from fer_jax.models.pretrained import Pretrained
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-_PATHS = {
-    "bias": "params/{}/bias",
-    "running_mean": "batch_stats/{}/mean",
-    "running_var": "batch_stats/{}/var",
-}
+_PATHS = {"bias": "params/{}/bias", "running_mean": "batch_stats/{}/mean", "running_var": "batch_stats/{}/var"}
 
 
 def download(repository: str) -> Path:
@@ -40,12 +36,11 @@ def read_timm(path: Path, network: Network) -> Pretrained:
         theirs, _, part = key.rpartition(".")
         layer = names.get(theirs, theirs.replace(".", "_"))
         if part == "weight":
-            arrays[f"params/{layer}/{'scale' if array.ndim == 1 else 'kernel'}"] = _our_axes(
-                theirs, array, network
-            )
+            arrays[f"params/{layer}/{'scale' if array.ndim == 1 else 'kernel'}"] = _our_axes(theirs, array, network)
         elif part in _PATHS:
             arrays[_PATHS[part].format(layer)] = array
-    return Pretrained(str(path), arrays, *_normalisation(path.with_name("config.json")))
+    mean, std = _normalisation(path.with_name("config.json"))
+    return Pretrained(str(path), arrays, mean, std)
 
 
 def _our_axes(name: str, weight: np.ndarray, network: Network) -> np.ndarray:
@@ -60,9 +55,7 @@ def _our_axes(name: str, weight: np.ndarray, network: Network) -> np.ndarray:
 def _normalisation(config: Path) -> list[tuple[float, ...]]:
     """timm states it in config.json. torchvision's networks all use ImageNet's."""
     try:
-        stated = (
-            json.loads(config.read_bytes()).get("pretrained_cfg", IMAGENET) if config.is_file() else IMAGENET
-        )
+        stated = json.loads(config.read_bytes()).get("pretrained_cfg", IMAGENET) if config.is_file() else IMAGENET
         return [tuple(map(float, stated[name])) for name in IMAGENET]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{config} does not give pretrained_cfg.mean and .std: {error!r}") from None

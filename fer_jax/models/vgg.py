@@ -27,11 +27,9 @@ class VGG(Network):
     @nn.nowrap
     def torch_names(self) -> dict[str, str]:
         """timm and torchvision number the convolutions by their place among ReLUs and pools."""
-        names, place = {}, 0
+        names, place = dict[str, str](), 0
         for group, depth in enumerate(self.depths, 1):
-            names |= {
-                f"features.{place + 2 * number}": f"conv{group}_{number + 1}" for number in range(depth)
-            }
+            names |= {f"features.{place + 2 * number}": f"conv{group}_{number + 1}" for number in range(depth)}
             place += 2 * depth + 1
         for number in range(len(self.hidden)):
             ours = f"fc{len(self.widths) + 1 + number}"

@@ -56,9 +56,7 @@ def plot_confusion(confusion: ArrayLike, classes: Sequence[str], path: Path | st
     )
     ticks = range(len(classes))
     rows = [f"{name} ({total:,})" for name, total in zip(classes, totals, strict=True)]
-    axes.set_xticks(
-        ticks, classes, rotation=45, ha="right", rotation_mode="anchor", size=font_size, **LITERAL
-    )
+    axes.set_xticks(ticks, classes, rotation=45, ha="right", rotation_mode="anchor", size=font_size, **LITERAL)
     axes.set_yticks(ticks, rows, size=font_size, **LITERAL)
     axes.set(xlabel="Predicted class", ylabel="True class (samples)")
     axes.set_title(title, **LITERAL)
@@ -72,10 +70,7 @@ def plot_confusion(confusion: ArrayLike, classes: Sequence[str], path: Path | st
 
 
 def plot_sensitivity(
-    baseline: float,
-    accuracies: Mapping[str, Mapping[float, float]],
-    chosen: Mapping[str, float],
-    path: Path | str,
+    baseline: float, accuracies: Mapping[str, Mapping[float, float]], chosen: Mapping[str, float], path: Path | str
 ) -> None:
     """Draws, for each layer pruned alone, the validation accuracy by rate, and rings the chosen rate."""
     columns = int(np.clip(len(accuracies), 1, 4))

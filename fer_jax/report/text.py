@@ -9,9 +9,7 @@ Score = Mapping[str, Any]
 def describe_run(results: Mapping[str, Any]) -> str:
     counts = ", ".join(f"{count:,} {split}" for split, count in results["counts"].items())
     scores = {
-        f"{head}, {split}": score
-        for head, splits in results["scores"].items()
-        for split, score in splits.items()
+        f"{head}, {split}": score for head, splits in results["scores"].items() for split, score in splits.items()
     }
     lines = [f"Protocol: {results['protocol']} ({counts})", *results["notes"], "", *_scores(scores), ""]
     if results["blocks"]:
@@ -35,9 +33,7 @@ def _scores(scores: Mapping[str, Score]) -> list[str]:
     rows = [["", "accuracy", "95% interval", "on unseen images", "mean of classes", "macro F1"]]
     for name, score in scores.items():
         others = (_percent(score[key]) for key in ("accuracy_unseen", "mean_class_accuracy", "macro_f1"))
-        rows.append(
-            [name, _percent(score["accuracy"]), "{:.1%} to {:.1%}".format(*score["interval"]), *others]
-        )
+        rows.append([name, _percent(score["accuracy"]), "{:.1%} to {:.1%}".format(*score["interval"]), *others])
     return _table(rows)
 
 

@@ -29,13 +29,9 @@ class Checkpoints:
         """The newest arrays, in the structure of `like`, and their history; or `like` and no history."""
         if (epoch := self._manager.latest_step()) is None:
             return like, []
-        items = self._args.Composite(
-            arrays=self._args.StandardRestore(_named(like)), history=self._args.JsonRestore()
-        )
+        items = self._args.Composite(arrays=self._args.StandardRestore(_named(like)), history=self._args.JsonRestore())
         stored = self._manager.restore(epoch, args=items)
-        return jax.tree.map_with_path(lambda keys, _: stored["arrays"][_name(keys)], like), stored["history"][
-            "epochs"
-        ]
+        return jax.tree.map_with_path(lambda keys, _: stored["arrays"][_name(keys)], like), stored["history"]["epochs"]
 
 
 def _name(keys: Any) -> str:

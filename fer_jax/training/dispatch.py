@@ -24,12 +24,10 @@ BY_SAMPLE = P(None, devices.AXIS)  # of (steps, samples, ...)
 
 class Dispatcher:
     def __init__(self, recipe: Recipe, images: np.ndarray, batch_size: int) -> None:
-        # A device takes whole micro-batches or, if there is only one, up to four samples of it at the least.
+        # A device takes whole micro-batches or, if there is only one, a share of it in fours where they fit.
         parts = batch_size // micro_batch_size(batch_size, recipe.micro_batch)
         self.mesh = devices.mesh(parts if parts > 1 else batch_size // math.gcd(batch_size, 4))
-        spread = jax.shard_map(
-            _many_steps, mesh=self.mesh, in_specs=(P(), BY_SAMPLE), out_specs=P(), check_vma=False
-        )
+        spread = jax.shard_map(_many_steps, mesh=self.mesh, in_specs=(P(), BY_SAMPLE), out_specs=P(), check_vma=False)
         self._steps = jax.jit(spread, donate_argnums=0)
 
         def logits(variables: Tree, x: Array) -> Array:
@@ -40,9 +38,7 @@ class Dispatcher:
         pixels = 2**8 if recipe.trunk else recipe.inputs.network_size**2  # past a trunk, little work is left
         self._logits = devices.batched(logits, pixels)
         self.most_steps = max(
-            1,
-            (CPU_PIXELS if devices.on_cpu() else ACCELERATOR_PIXELS)
-            // (recipe.inputs.network_size**2 * batch_size),
+            1, (CPU_PIXELS if devices.on_cpu() else ACCELERATOR_PIXELS) // (recipe.inputs.network_size**2 * batch_size)
         )
         self._trunk = Trunk(recipe, images) if recipe.trunk else None
         resident = not devices.on_cpu() and images.nbytes <= RESIDENT_BYTES and not recipe.trunk
@@ -56,15 +52,11 @@ class Dispatcher:
         if self._trunk:
             self._on_host = self._inputs = self._trunk.fill(variables, rows, folder)
 
-    def train(
-        self, state: TrainState, rows: np.ndarray, columns: Mapping[str, np.ndarray]
-    ) -> tuple[TrainState, Any]:
-        """One step for each line of `rows` and of the `columns`. It uses up `state`, and returns each step's metrics."""
+    def train(self, state: TrainState, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> tuple[TrainState, Any]:
+        """A step for each line of `rows` and `columns`. It uses up `state`, and returns each step's metrics."""
         batches = {"trunk" if self._trunk else "image": self._inputs[rows], **columns}
         state, metrics = self._steps(state, jax.device_put(batches, NamedSharding(self.mesh, BY_SAMPLE)))
-        return state, jax.device_get(
-            metrics
-        )  # without this wait, CPU devices queue up exchanges and can hang
+        return state, jax.device_get(metrics)  # without this wait, CPU devices queue up exchanges and can hang
 
     def logits(self, variables: Tree, rows: np.ndarray) -> np.ndarray:
         return self._logits(variables, self._on_host[rows])

@@ -18,7 +18,7 @@ Sparsity = float | Mapping[str, float]
 class DSDState(NamedTuple):
     """The last three hold an entry for each prunable array, by its path, such as `conv1/kernel`."""
 
-    count: Array
+    step: Array
     inner: optax.OptState
     masks: dict[str, Array]  # false where a weight is held at zero
     rates: dict[str, Array]  # the sparsity of each phase
@@ -45,7 +45,7 @@ def dsd(
         if unknown := [name for name in named if not any(_is_in(path, name) for path in weights)]:
             raise InputError(f"dsd: no layer is named {min(unknown)!r}; the weights are {', '.join(weights)}")
         return DSDState(
-            count=jnp.zeros((), jnp.int32),
+            step=jnp.zeros((), jnp.int32),
             inner=optimizer.init(params),
             masks={path: jnp.ones(weight.shape, bool) for path, weight in weights.items()},
             rates={path: jnp.float32([_rate(sparsity, path) for _, sparsity in phases]) for path in weights},
@@ -55,28 +55,21 @@ def dsd(
     def update(gradients: Any, state: DSDState, params: Any = None, **extra: Any) -> tuple[Any, DSDState]:
         if params is None:
             raise InputError("dsd needs the parameters: call update(gradients, state, params)")
-        weights, phase = prunable(params), jnp.sum(state.count >= starts) - 1
+        weights, phase = prunable(params), jnp.sum(state.step >= starts) - 1
         masks = jax.lax.cond(
-            jnp.any(state.count == starts),
+            jnp.any(state.step == starts),
             lambda: {path: keep_largest(weights[path], state.rates[path][phase]) for path in weights},
             lambda: state.masks,
         )
-        gradients = _replace(
-            gradients, {path: jnp.where(masks[path], g, 0) for path, g in prunable(gradients).items()}
-        )
+        gradients = _replace(gradients, {path: jnp.where(masks[path], g, 0) for path, g in prunable(gradients).items()})
         updates, inner = optimizer.update(gradients, state.inner, params, **extra)
         changes = prunable(updates)
         moved = {
-            path: jax.lax.cond(state.moved[path], lambda _: jnp.bool(True), jnp.any, changes[path])
-            for path in weights
+            path: jax.lax.cond(state.moved[path], lambda _: jnp.bool(True), jnp.any, changes[path]) for path in weights
         }
         # Cancelling the weight itself, last of all, leaves nothing for momentum or weight decay to revive.
-        held = {
-            path: jnp.where(masks[path] | ~moved[path], changes[path], -weights[path]) for path in weights
-        }
-        return _replace(updates, held), DSDState(
-            optax.safe_increment(state.count), inner, masks, state.rates, moved
-        )
+        held = {path: jnp.where(masks[path] | ~moved[path], changes[path], -weights[path]) for path in weights}
+        return _replace(updates, held), DSDState(optax.safe_increment(state.step), inner, masks, state.rates, moved)
 
     return optax.GradientTransformationExtraArgs(init, update)
 
@@ -104,9 +97,7 @@ def keep_largest(weight: Array, sparsity: Array | float) -> Array:
 def measured_sparsity(params: Any, state: DSDState) -> float:
     """The fraction of weights that are zero, in the layers that any phase prunes."""
     weights = [np.asarray(w) for path, w in prunable(params).items() if np.any(state.rates.get(path, 0))]
-    return float(
-        sum(np.sum(weight == 0) for weight in weights) / max(sum(weight.size for weight in weights), 1)
-    )
+    return float(sum(np.sum(weight == 0) for weight in weights) / max(sum(weight.size for weight in weights), 1))
 
 
 def prunable(params: Any) -> dict[str, Array]:
@@ -137,9 +128,7 @@ def _check(phases: Sequence[tuple[int, Sparsity]]) -> None:
         raise InputError("dsd needs at least one phase")
     for number, (steps, sparsity) in enumerate(phases, 1):
         if not isinstance(steps, numbers.Integral) or steps < 1:
-            raise InputError(
-                f"dsd: phase {number} must last a whole number of steps, at least one, not {steps}"
-            )
+            raise InputError(f"dsd: phase {number} must last a whole number of steps, at least one, not {steps}")
         for rate in sparsity.values() if isinstance(sparsity, Mapping) else [sparsity]:
             if not 0 <= rate < 1:
                 raise InputError(f"dsd: the sparsity of phase {number} must be in [0, 1), not {rate}")

@@ -86,12 +86,7 @@ class Trainer:
         return good["kept"], history
 
     def epoch(
-        self,
-        state: TrainState,
-        history: list[Record],
-        train: np.ndarray,
-        validation: np.ndarray,
-        progress: Progress,
+        self, state: TrainState, history: list[Record], train: np.ndarray, validation: np.ndarray, progress: Progress
     ) -> tuple[TrainState, Record]:
         """The epoch that follows `history`."""
         epoch, schedule, dispatcher = len(history) + 1, self.recipe.schedule, self.dispatcher
@@ -99,7 +94,7 @@ class Trainer:
         state = state.replace(recipe=self._stage(epoch), drops=dispatcher.replicate(drops))
         record: Record = {"epoch": epoch}
         step, parts = len(history) * self.steps_per_epoch, []
-        for rows, columns in self._batches(train, epoch):
+        for rows, columns in self.batches(train, epoch):
             if step in self._scan_at:
                 state, record["scan"] = self._scan(state, validation)
             state, metrics = dispatcher.train(state, rows, columns)
@@ -135,7 +130,7 @@ class Trainer:
         later = self.config.train.epochs - epoch
         return self._stages[-1 - later * len(self._stages) // self.config.train.epochs]
 
-    def _batches(self, train: np.ndarray, epoch: int) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+    def batches(self, train: np.ndarray, epoch: int) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
         """For each dispatch, the rows of its images and its other columns, as (steps, batch, ...)."""
         settings, samples = self.config.train, self.samples
         labels = (samples.labels if samples.targets is None else samples.targets)[train]
@@ -143,19 +138,14 @@ class Trainer:
         columns = {"label": labels, "index": np.arange(len(train), dtype=np.int32)}
         if settings.class_weights:
             columns["weight"] = class_weights(classes)
-        order = epoch_order(
-            classes, self.images_per_epoch, self.config.seed, epoch, settings.balanced_sampling
-        )
+        order = epoch_order(classes, self.images_per_epoch, self.config.seed, epoch, settings.balanced_sampling)
         for picks in order.reshape(-1, self._dispatch_steps, self.batch_size):
             yield train[picks], {name: column[picks] for name, column in columns.items()}
 
     def _validate(self, variables: Tree, rows: np.ndarray) -> dict[str, float]:
         logits, labels = self.dispatcher.logits(variables, rows), self.samples.labels[rows]
         loss = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels].mean()
-        return {
-            "validation_loss": float(loss),
-            "validation_accuracy": float(np.mean(logits.argmax(1) == labels)),
-        }
+        return {"validation_loss": float(loss), "validation_accuracy": float(np.mean(logits.argmax(1) == labels))}
 
     def _scan(self, state: TrainState, rows: np.ndarray) -> tuple[TrainState, dict[str, Any]]:
         def accuracy(variables: Tree) -> float:

@@ -1,5 +1,6 @@
 """Muon for convolution kernels (Jordan et al., 2024): momentum, made nearly orthogonal."""
 
+import functools
 from typing import Any
 
 import jax
@@ -23,11 +24,11 @@ def orthogonalise(matrix: Array) -> Array:
         gram = matrix.T @ matrix
         norm_squared = jnp.trace(gram) + 1e-20
         gram /= norm_squared
-        total = None
+        steps = []
         for _ in range(ITERATIONS):
-            step = _A * jnp.eye(len(gram)) + _B * gram + _C * gram @ gram
-            gram, total = step @ gram @ step, step if total is None else total @ step
-        return matrix @ (total * jax.lax.rsqrt(norm_squared))
+            steps.append(_A * jnp.eye(len(gram)) + _B * gram + _C * gram @ gram)
+            gram = steps[-1] @ gram @ steps[-1]
+        return matrix @ (functools.reduce(jnp.matmul, steps) * jax.lax.rsqrt(norm_squared))
 
 
 def muon(rate: Array | float, momentum: float) -> optax.GradientTransformation:

@@ -12,21 +12,13 @@ from fer_jax.training.muon import muon
 
 
 def optimizer(
-    name: str,
-    factor: Array | float,
-    *,
-    learning_rate: float,
-    muon_rate: float,
-    momentum: float,
-    weight_decay: float,
+    name: str, factor: Array | float, *, learning_rate: float, muon_rate: float, momentum: float, weight_decay: float
 ) -> optax.GradientTransformation:
     """The optimiser, at `factor` times its learning rates. Weight decay is decoupled, and spares biases and scales."""
 
     def descend(direction: optax.GradientTransformation) -> optax.GradientTransformation:
         decay = (
-            [optax.add_decayed_weights(weight_decay, _by_leaf(lambda array: array.ndim > 1))]
-            if weight_decay
-            else []
+            [optax.add_decayed_weights(weight_decay, _by_leaf(lambda array: array.ndim > 1))] if weight_decay else []
         )
         return optax.chain(direction, *decay, optax.scale(-learning_rate * factor))
 

@@ -15,12 +15,6 @@ def epoch_order(labels: np.ndarray, count: int, seed: int, epoch: int, balanced:
     The order follows from the seed and the epoch alone, so a resumed run continues it.
     """
     rng = np.random.default_rng([seed, epoch])
-    pools = (
-        [np.flatnonzero(labels == label) for label in np.unique(labels)]
-        if balanced
-        else [np.arange(len(labels))]
-    )
+    pools = [np.flatnonzero(labels == label) for label in np.unique(labels)] if balanced else [np.arange(len(labels))]
     share = -(-count // len(pools))
-    return rng.permutation(np.concatenate([np.resize(rng.permutation(pool), share) for pool in pools]))[
-        :count
-    ]
+    return rng.permutation(np.concatenate([np.resize(rng.permutation(pool), share) for pool in pools]))[:count]

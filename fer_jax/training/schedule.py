@@ -25,21 +25,15 @@ def parse_phases(text: str, steps: int) -> list[Phase]:
         return [Phase(0, steps, False)]
     for word in words:
         if not re.fullmatch(r"(\d+\.?\d*|\.\d+)[DS]", word) or not float(word[:-1]):
-            raise InputError(
-                f"dsd.phases: {word!r} is not a length above zero followed by D or S, as in '110D 40S'"
-            )
+            raise InputError(f"dsd.phases: {word!r} is not a length above zero followed by D or S, as in '110D 40S'")
     if steps < len(words):
-        raise InputError(
-            f"dsd.phases has {len(words)} phases, but the run has only {steps} steps: raise train.epochs"
-        )
+        raise InputError(f"dsd.phases has {len(words)} phases, but the run has only {steps} steps: raise train.epochs")
     ends = np.cumsum([float(word[:-1]) for word in words])
     phases: list[Phase] = []
     for word, end in zip(words, ends, strict=True):
         start, later = phases[-1].stop if phases else 0, len(words) - len(phases) - 1
         phases.append(
-            Phase(
-                start, int(np.clip(round(end / ends[-1] * steps), start + 1, steps - later)), word[-1] == "S"
-            )
+            Phase(start, int(np.clip(round(end / ends[-1] * steps), start + 1, steps - later)), word[-1] == "S")
         )
     return phases
 

@@ -27,13 +27,10 @@ def scan(
         return accuracy(state.variables | {"params": params})
 
     baseline = accuracy(state.variables)
-    scores = {
-        path: {rate: with_pruned(path, rate) for rate in candidates} for path in rates if rates[path].any()
-    }
+    scores = {path: {rate: with_pruned(path, rate) for rate in candidates} for path in rates if rates[path].any()}
     chosen = {
         path: max(
-            (rate for rate, score in by_rate.items() if baseline - score <= tolerance + 1e-9),
-            default=min(candidates),
+            (rate for rate, score in by_rate.items() if baseline - score <= tolerance + 1e-9), default=min(candidates)
         )
         for path, by_rate in scores.items()
     }

@@ -59,7 +59,7 @@ class Recipe:
         return {name: layer for name, layer in params.items() if name not in frozen}, frozen
 
     def forward(
-        self, variables: Tree, x: Array, keys: Array | None = None, axis_name: Any = None, **layers: int
+        self, variables: Tree, x: Array, keys: Array | None = None, axis_name: Any = None, **layers: Any
     ) -> tuple[Array, Tree]:
         """The logits and the new batch statistics. Given a key for each sample, it is a training pass."""
         module, train = self.module, keys is not None
@@ -80,9 +80,7 @@ class Recipe:
         state = self._fresh(seed)
         if self.pretrained:
             loaded = jax.device_put(self.pretrained.matching(state.variables))
-            state = state.replace(
-                **{kind: fresh | loaded.get(kind, {}) for kind, fresh in state.variables.items()}
-            )
+            state = state.replace(**{kind: fresh | loaded.get(kind, {}) for kind, fresh in state.variables.items()})
         return state
 
     @functools.cached_property
@@ -118,11 +116,7 @@ class TrainState(struct.PyTreeNode):
 
 
 def create_state(
-    config: ConfigDict,
-    num_classes: int,
-    steps_per_epoch: int,
-    model: nn.Module | None = None,
-    loss: Loss | None = None,
+    config: ConfigDict, num_classes: int, steps_per_epoch: int, model: nn.Module | None = None, loss: Loss | None = None
 ) -> TrainState:
     """A state for `train_step`, with the config's network and loss unless `model` or `loss` replaces them.
 
@@ -133,11 +127,7 @@ def create_state(
 
 
 def create_recipe(
-    config: ConfigDict,
-    num_classes: int,
-    steps_per_epoch: int,
-    model: nn.Module | None = None,
-    loss: Loss | None = None,
+    config: ConfigDict, num_classes: int, steps_per_epoch: int, model: nn.Module | None = None, loss: Loss | None = None
 ) -> Recipe:
     train, frozen, pretrained = config.train, config.model.frozen, None
     inputs = Inputs(config.data.size, config.data.channels, config.model.size or config.data.size)
@@ -152,24 +142,16 @@ def create_recipe(
     shapes, augmentation = variables["params"], Augmentation(**config.augment)
     if pretrained:
         pretrained.matching(variables)  # weights that do not fit are refused before anything starts
-    cacheable = frozen and isinstance(model, Network) and augmentation.only_flips and not train.grow
+    cacheable = frozen and augmentation.only_flips and not train.grow
     for field, prefixes in {"model.frozen": frozen, "dsd.spare": config.dsd.spare}.items():
         if unknown := [start for start in prefixes if not any(name.startswith(start) for name in shapes)]:
-            raise InputError(
-                f"{field}: no layer's name starts with {unknown[0]!r}; they are {', '.join(shapes)}"
-            )
+            raise InputError(f"{field}: no layer's name starts with {unknown[0]!r}; they are {', '.join(shapes)}")
     for size in train.grow:
         smaller = functools.partial(_initialise, model, dataclasses.replace(inputs, network_size=size))
         if jax.eval_shape(smaller, jax.random.key(0))["params"] != shapes:
-            raise InputError(
-                f"train.grow needs a network that takes any size, and {config.model.name} does not"
-            )
+            raise InputError(f"train.grow needs a network that takes any size, and {config.model.name} does not")
     phases = parse_phases(config.dsd.phases, train.epochs * steps_per_epoch)
-    rates = {
-        path: config.dsd.sparsity
-        for path in prunable(shapes)
-        if not path.startswith(frozen + config.dsd.spare)
-    }
+    rates = {path: config.dsd.sparsity for path in prunable(shapes) if not path.startswith(frozen + config.dsd.spare)}
 
     def scheduled(factor: Array | float) -> optax.GradientTransformation:
         settings = {name: train[name] for name in ("learning_rate", "muon_rate", "momentum", "weight_decay")}
@@ -185,17 +167,11 @@ def create_recipe(
         loss=loss or functools.partial(cross_entropy, smoothing=train.label_smoothing),
         optimizer=scheduled,
         schedule=Schedule(
-            train.schedule,
-            steps_per_epoch,
-            phases,
-            train.warmup,
-            config.dsd.restart,
-            train.patience,
-            train.drop,
+            train.schedule, steps_per_epoch, phases, train.warmup, config.dsd.restart, train.patience, train.drop
         ),
         micro_batch=train.micro_batch,
         frozen=frozen,
-        trunk=model.apply({}, method="count_fixed") if cacheable else 0,
+        trunk=model.count_fixed() if cacheable and isinstance(model, Network) else 0,
         pretrained=pretrained,
     )
 
@@ -207,14 +183,10 @@ def product_type(precision: str) -> Any:
     if devices.on_cpu():
         return jnp.bfloat16 if vector.processor().bfloat16 else jnp.float32
     capability = getattr(jax.local_devices()[0], "compute_capability", "")
-    return (
-        jnp.float32
-        if jax.default_backend() == "gpu" and capability.startswith(("5.", "6.", "7."))
-        else jnp.bfloat16
-    )
+    return jnp.float32 if jax.default_backend() == "gpu" and capability.startswith(("5.", "6.", "7.")) else jnp.bfloat16
 
 
-def _mode(module: nn.Module, train: bool) -> dict[str, bool]:
+def _mode(module: nn.Module, train: bool) -> dict[str, Any]:
     """The argument by which a module is told to train, under any of its usual names."""
     names = inspect.signature(module.__call__).parameters
     usual = {"train": train, "training": train, "is_training": train, "deterministic": not train}

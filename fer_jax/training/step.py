@@ -29,9 +29,7 @@ def train_step(state: TrainState, batch: Batch, axis_name: Any = None) -> tuple[
     _check(state, batch)
     recipe, count = state.recipe, len(batch["label"])
     first, total = (
-        (jax.lax.axis_index(axis_name) * count, jax.lax.axis_size(axis_name) * count)
-        if axis_name
-        else (0, count)
+        (jax.lax.axis_index(axis_name) * count, jax.lax.axis_size(axis_name) * count) if axis_name else (0, count)
     )
     step_key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
     samples = {**batch, "key": jax.vmap(jax.random.fold_in, (None, 0))(step_key, first + jnp.arange(count))}
@@ -41,9 +39,7 @@ def train_step(state: TrainState, batch: Batch, axis_name: Any = None) -> tuple[
     size, shared_axis = (size, None) if count % size == 0 else (count, axis_name)
     trained, frozen = recipe.split(state.params)
     own = devices.vary(trained, axis_name) if axis_name else trained
-    measure = jax.grad(
-        functools.partial(_loss, state=state, frozen=frozen, axis_name=shared_axis), has_aux=True
-    )
+    measure = jax.grad(functools.partial(_loss, state=state, frozen=frozen, axis_name=shared_axis), has_aux=True)
     outcome = _mean_over_parts(functools.partial(measure, own), samples, count // size)
     gradients, (metrics, drift) = _mean_over_devices(outcome, axis_name)
     batch_stats = optax.tree.add(state.batch_stats, drift)  # averaging the change leaves frozen ones exact
@@ -68,16 +64,12 @@ def micro_batch_size(batch_size: int, wanted: int | None) -> int:
     return min(divisors, key=lambda size: abs(math.log(size / wanted))) if wanted else batch_size
 
 
-def _loss(
-    trained: Tree, samples: Batch, *, state: TrainState, frozen: Tree, axis_name: Any
-) -> tuple[Array, Any]:
+def _loss(trained: Tree, samples: Batch, *, state: TrainState, frozen: Tree, axis_name: Any) -> tuple[Array, Any]:
     recipe = state.recipe
     turns = samples["index"] + state.step // recipe.schedule.steps_per_epoch if "index" in samples else None
     variables, keys = {"params": frozen | trained, "batch_stats": state.batch_stats}, samples["key"]
     if "trunk" in samples:  # the trainer's stand-in for images: the frozen layers' output for each flip
-        x = samples["trunk"][
-            jnp.arange(len(keys)), jax.vmap(recipe.augmentation.mirrors)(keys, turns).astype(int)
-        ]
+        x = samples["trunk"][jnp.arange(len(keys)), jax.vmap(recipe.augmentation.mirrors)(keys, turns).astype(int)]
         logits, batch_stats = recipe.forward(variables, x, keys, axis_name, start=recipe.trunk)
     else:
         x = jax.vmap(functools.partial(recipe.augmentation, recipe.inputs))(samples["image"], keys, turns)
@@ -89,10 +81,7 @@ def _loss(
 def _metrics(state: TrainState, logits: Array, batch: Batch) -> Metrics:
     labels = jnp.asarray(batch["label"])
     right = logits.argmax(-1) == (labels.argmax(-1) if labels.ndim > 1 else labels)
-    return {
-        "loss": jnp.mean(state.recipe.loss(logits, labels) * batch.get("weight", 1)),
-        "accuracy": right.mean(),
-    }
+    return {"loss": jnp.mean(state.recipe.loss(logits, labels) * batch.get("weight", 1)), "accuracy": right.mean()}
 
 
 def _mean_over_parts(function: Any, samples: Batch, parts: int) -> Any:
@@ -103,9 +92,9 @@ def _mean_over_parts(function: Any, samples: Batch, parts: int) -> Any:
     function = jax.jit(function)  # so that it is traced once, for its shapes and for the loop
     shapes = function.eval_shape(jax.tree.map(lambda array: array[0], split))
     zeros = devices.vary(optax.tree.zeros_like(shapes), *devices.varying_axes(samples["label"]))
-    return jax.lax.scan(
-        lambda mean, part: (optax.tree.add_scale(mean, 1 / parts, function(part)), None), zeros, split
-    )[0]
+    return jax.lax.scan(lambda mean, part: (optax.tree.add_scale(mean, 1 / parts, function(part)), None), zeros, split)[
+        0
+    ]
 
 
 def _mean_over_devices(tree: Any, axis_name: Any) -> Any:

@@ -25,10 +25,7 @@ class Trunk:
         views = VIEWS["single" if recipe.augmentation.flip == "none" else "mirror"]
 
         def outputs(variables: Tree, batch: Array) -> Array:
-            each = [
-                recipe.module.apply(variables, recipe.inputs(batch, view), stop=recipe.trunk)[0]
-                for view in views
-            ]
+            each = [recipe.module.apply(variables, recipe.inputs(batch, view), stop=recipe.trunk)[0] for view in views]
             return jnp.stack(each, 1).astype(recipe.module.dtype)  # the next product rounds to that anyway
 
         self._images, self._outputs = images, devices.batched(outputs, recipe.inputs.network_size**2)
@@ -44,8 +41,6 @@ class Trunk:
             outputs = self._outputs(variables, self._images[chunk])
             if self._store is None:
                 with tempfile.TemporaryFile(dir=folder) as file:
-                    self._store = np.memmap(
-                        file, outputs.dtype, "w+", shape=(len(self._images), *outputs.shape[1:])
-                    )
+                    self._store = np.memmap(file, outputs.dtype, "w+", shape=(len(self._images), *outputs.shape[1:]))
             self._store[chunk], self._filled[chunk] = outputs, True
         return self._store

@@ -31,9 +31,7 @@ SAVED_AS = {
     "no last newline": str.rstrip,
     "upper case": str.upper,
     "trailing separator": lambda text: text.replace("\n", ",\n"),
-    "remarks": lambda text: columns(text, '{0},"a ""b"",\nc",{1},{2}\n').replace(
-        '"a ""b"",\nc"', "remark", 1
-    ),
+    "remarks": lambda text: columns(text, '{0},"a ""b"",\nc",{1},{2}\n').replace('"a ""b"",\nc"', "remark", 1),
     "floats": lambda text: re.sub(r"(\d+)", r"\1.0", text),
     "lists": lambda text: re.sub(r"\d+( \d+)+", lambda m: f'"[{m[0].replace(" ", ", ")}]"', text),
     "named labels": lambda text: text.replace("\n3,", "\nHappiness,"),

@@ -31,12 +31,7 @@ def test_spellings_are_one_class_in_the_fixed_order(write_images):
 
 def test_litter_is_silent_but_other_omissions_are_noted(write_images):
     root = write_images(
-        "train/a.png",
-        "bus/b.png",
-        "preview.png",
-        "__MACOSX/bus/b.png",
-        ".ipynb_checkpoints/c.png",
-        "bus/._b.png",
+        "train/a.png", "bus/b.png", "preview.png", "__MACOSX/bus/b.png", ".ipynb_checkpoints/c.png", "bus/._b.png"
     )
     for name in ("bus/Thumbs.db", ".DS_Store", "bus/notes.txt"):
         (root / name).write_text("text")
@@ -48,11 +43,7 @@ def test_litter_is_silent_but_other_omissions_are_noted(write_images):
 
 def test_the_jpeg_copy_has_two_test_splits_in_one_folder(write_images):
     names = ["test/sad/PrivateTest_1.jpg", "test/sad/PublicTest_2.jpg", "train/sad/Training_3.jpg"]
-    assert [split for _, split in contents(read(write_images(*names))).values()] == [
-        "test",
-        "validation",
-        "train",
-    ]
+    assert [split for _, split in contents(read(write_images(*names))).values()] == ["test", "validation", "train"]
     # Somebody who made a validation folder has chosen their own splits.
     assert contents(read(write_images("val/sad/PrivateTest_4.jpg")))[names[1]] == ("sad", "test")
 
@@ -62,9 +53,7 @@ def test_loose_images_are_unlabelled(write_images):
 
 
 def test_ck_frames_are_grouped_by_subject(write_images):
-    root = write_images(
-        "anger/S010_004_00000017.png", "fear/S010_001_00000002.png", "fear/S999_003_00000055.png"
-    )
+    root = write_images("anger/S010_004_00000017.png", "fear/S010_001_00000002.png", "fear/S999_003_00000055.png")
     assert read(root).samples.groups.tolist() == ["S010", "S010", "S999"]
 
 
@@ -105,10 +94,7 @@ def test_folders_supply_what_manifests_lack(write_images):
     root = write_images("train/rust/1.png", "test/blight/2.png")
     (root / "train/metadata.csv").write_text("file_name,group\nrust/1.png,leaf\n")
     (root / "test/metadata.csv").write_text("file_name,group\nblight/2.png,leaf\n")
-    assert contents(read(root)) == {
-        "train/rust/1.png": ("rust", "train"),
-        "test/blight/2.png": ("blight", "test"),
-    }
+    assert contents(read(root)) == {"train/rust/1.png": ("rust", "train"), "test/blight/2.png": ("blight", "test")}
 
 
 @pytest.mark.parametrize(

@@ -71,8 +71,7 @@ def test_conform_understands_every_form(form):
 
 
 @pytest.mark.parametrize(
-    "bad",
-    [RGB, RGB[..., 0], RGB[None] / 127.5 - 1, RGB[None] / 200, RGB[None] * 2.0, RGB[None] * np.nan, "a.png"],
+    "bad", [RGB, RGB[..., 0], RGB[None] / 127.5 - 1, RGB[None] / 200, RGB[None] * 2.0, RGB[None] * np.nan, "a.png"]
 )
 def test_conform_refuses_what_it_could_misread(bad):
     with pytest.raises(InputError, match="images:"):
@@ -93,11 +92,7 @@ def test_a_face_hashes_alike_in_any_layout_and_at_any_size(tmp_path, fer_csv, fa
     Image.fromarray(faces[0]).save(folder / "a.png")
     Image.fromarray(faces[1]).convert("RGB").save(folder / "b.bmp")
     from_csv, from_files = read(fer_csv, size=20, channels=3).samples, read(folder, size=20).samples
-    assert (
-        from_files.hashes.tolist()
-        == read(fer_csv).samples.hashes[:2].tolist()
-        == from_csv.hashes[:2].tolist()
-    )
+    assert from_files.hashes.tolist() == read(fer_csv).samples.hashes[:2].tolist() == from_csv.hashes[:2].tolist()
     np.testing.assert_array_equal(from_files.images, from_csv.images[:2])
     assert fingerprint(RGB) != fingerprint(RGB.reshape(9, 6, 3))
 

@@ -68,9 +68,7 @@ def test_test_labels_do_not_move_other_rows(limit):
 
 def test_a_limit_keeps_proportions_rare_classes_and_small_splits():
     labels = np.repeat([0, 1, 2, 0], [700, 299, 1, 10])
-    source = source_of(
-        labels, train=np.arange(1000), validation=np.arange(1000, 1005), test=np.arange(1005, 1010)
-    )
+    source = source_of(labels, train=np.arange(1000), validation=np.arange(1000, 1005), test=np.arange(1005, 1010))
     limited = plan(source, limit=20).folds[0]
     assert np.bincount(labels[limited.train]).tolist() == [13, 6, 1]
     assert limited.test.tolist() == list(range(1005, 1010))
@@ -79,9 +77,7 @@ def test_a_limit_keeps_proportions_rare_classes_and_small_splits():
 def test_the_papers_split_has_the_published_sizes():
     ck = source_of(np.repeat(range(7), [135, 54, 177, 75, 207, 84, 249]), groups=np.arange(981) // 3)
     labels = np.repeat(range(7), [3995, 436, 4097, 7215, 4830, 3171, 4965])
-    fer = source_of(
-        [*labels, 0, 0], train=np.arange(28709), validation=np.array([28709]), test=np.array([28710])
-    )
+    fer = source_of([*labels, 0, 0], train=np.arange(28709), validation=np.array([28709]), test=np.array([28710]))
     for source, sizes in [(ck, (784, 197)), (fer, (22965, 5744))]:
         chosen = plan(source, protocol="paper_split")
         train, validation, test = map(len, parts(chosen.folds[0]))

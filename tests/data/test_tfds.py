@@ -53,9 +53,7 @@ def test_the_tfrecord_format_reads_without_tensorflow(prepared, fer_csv):
     folder = Path(prepared.data_dir)
     for shard in folder.glob("*.array_record-*"):
         records = ArrayRecordDataSource(str(shard))
-        framed = [
-            struct.pack(f"<Q4x{len(records[i])}s4x", len(records[i]), records[i]) for i in range(len(records))
-        ]
+        framed = [struct.pack(f"<Q4x{len(records[i])}s4x", len(records[i]), records[i]) for i in range(len(records))]
         shard.with_name(shard.name.replace("array_record", "tfrecord")).write_bytes(b"".join(framed))
     info = folder / "dataset_info.json"
     info.write_text(json.dumps(json.loads(info.read_text()) | {"fileFormat": "tfrecord"}))

@@ -26,11 +26,7 @@ def contents(folder):
 def test_the_scores_are_those_of_the_predictions(finished):
     results, rows = finished.results, predictions(finished.folder)
     assert results["counts"] == {"train": 140, "validation": 140, "test": 140}
-    assert (results["protocol"], results["head"], list(results["scores"])) == (
-        "official",
-        "svm",
-        ["softmax", "svm"],
-    )
+    assert (results["protocol"], results["head"], list(results["scores"])) == ("official", "svm", ["softmax", "svm"])
     for split, score in results["scores"]["svm"].items():
         labels, predicted = zip(
             *((row["label"], row["prediction"]) for row in rows if row["split"] == split), strict=True
@@ -119,9 +115,7 @@ def test_a_newer_format_is_refused(finished, tmp_path):
 
 def test_folds_keep_subjects_apart_and_resume_one_by_one(tiny, faces, tmp_path, monkeypatch):
     for number, image in enumerate(faces["train"].images[:96]):
-        file = (
-            tmp_path / "frames" / ["=cmd", "leaf"][number // 2 % 2] / f"S{number // 4:03}_001_{number:08}.png"
-        )
+        file = tmp_path / "frames" / ["=cmd", "leaf"][number // 2 % 2] / f"S{number // 4:03}_001_{number:08}.png"
         file.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image[..., 0]).save(file)
     config = tiny(data__path=tmp_path / "frames", data__folds=3, train__epochs=1, head__name="softmax")
@@ -142,9 +136,7 @@ def test_folds_keep_subjects_apart_and_resume_one_by_one(tiny, faces, tmp_path, 
     rows = [row for row in predictions(tmp_path / "run") if row["split"] == "test"]
     assert len({row["id"] for row in rows}) == len(rows) == results["counts"]["test"] == 96
     assert len({(row["id"].split("/")[1][:4], row["fold"]) for row in rows}) == 24
-    by_fold = [
-        np.mean([row["label"] == row["prediction"] for row in rows if row["fold"] == fold]) for fold in "012"
-    ]
+    by_fold = [np.mean([row["label"] == row["prediction"] for row in rows if row["fold"] == fold]) for fold in "012"]
     assert results["folds"] == pytest.approx(by_fold)
     assert {row["label"] for row in rows} == {"'=cmd", "leaf"}  # a spreadsheet takes that as text
 

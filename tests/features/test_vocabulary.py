@@ -24,12 +24,7 @@ def blob_descriptors(count, seed):
     return dense_sift(np.clip(128 + 400 * blobs, 0, 255).astype(np.uint8), step=3).reshape(-1, 128)
 
 
-@given(
-    st.integers(0, 200),
-    st.integers(1, 40),
-    st.sampled_from([range(256), (0, 255), (0, 1)]),
-    st.integers(0, 99),
-)
+@given(st.integers(0, 200), st.integers(1, 40), st.sampled_from([range(256), (0, 255), (0, 1)]), st.integers(0, 99))
 def test_exact_lookup_matches_scipy(count, size, values, seed):
     rng = np.random.default_rng(seed)
     descriptors, words = (rng.choice(values, (n, 128)).astype(np.uint8) for n in (count, size))
@@ -46,9 +41,7 @@ def test_exact_lookup_on_a_cpu_without_vnni(tmp_path):
 @given(st.integers(1, 30), st.lists(st.integers(1, 16), min_size=1, max_size=4), st.integers(0, 99))
 def test_the_index_is_exact_for_small_vocabularies(branches, sizes, seed):
     rng = np.random.default_rng(seed)
-    descriptors, centres, *vocabularies = (
-        rng.integers(0, 256, (n, 128), np.uint8) for n in (300, branches, *sizes)
-    )
+    descriptors, centres, *vocabularies = (rng.integers(0, 256, (n, 128), np.uint8) for n in (300, branches, *sizes))
     expected = [plain_nearest(descriptors, words) for words in vocabularies]
     np.testing.assert_array_equal(Index(centres, vocabularies).lookup(descriptors), expected)
 

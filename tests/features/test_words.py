@@ -49,9 +49,7 @@ def test_matches_a_plain_pyramid(levels, shape, step, bin_size):
     grids, n_words = zip(*levels, strict=True)
     bag = BagOfVisualWords(grids, n_words, step, bin_size).fit(noise(3, 20, 20, 1))
     images = noise(2, *shape, seed=1)
-    np.testing.assert_array_equal(
-        bag.transform(images).toarray(), [plain_row(bag, image) for image in images]
-    )
+    np.testing.assert_array_equal(bag.transform(images).toarray(), [plain_row(bag, image) for image in images])
 
 
 def test_the_defaults_are_the_papers_size_even_for_a_handful_of_images():

@@ -19,9 +19,7 @@ def fit(name, features, labels, split=120, **options):
 
 
 def reloaded(head):
-    return restore_head(
-        head.name, json.loads(json.dumps(head.settings, allow_nan=False)), load(save(head.arrays()))
-    )
+    return restore_head(head.name, json.loads(json.dumps(head.settings, allow_nan=False)), load(save(head.arrays())))
 
 
 @every_head
@@ -45,9 +43,7 @@ def test_fused_blocks_survive_saving(name, blobs, words):
     blocks = [dense, words(labels), sparse.csr_matrix(dense * (dense > 1))]
     train, validation = [block[:120] for block in blocks], [block[120:] for block in blocks]
     head = fit_head(name, train, labels[:120], validation, labels[120:], num_classes=4, C=[1], neighbors=[10])
-    np.testing.assert_allclose(
-        reloaded(head).predict_proba(validation), head.predict_proba(validation), atol=1e-6
-    )
+    np.testing.assert_allclose(reloaded(head).predict_proba(validation), head.predict_proba(validation), atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["linear_svm", "local_svm"])
@@ -55,9 +51,7 @@ def test_a_block_of_noise_gets_the_lower_weight(name, blobs):
     features, labels = blobs(700)
     blocks = [np.random.default_rng(1).normal(size=(700, 60)), features]
     train, validation = [block[:100] for block in blocks], [block[100:] for block in blocks]
-    head = fit_head(
-        name, train, labels[:100], validation, labels[100:], num_classes=4, C=[10], neighbors=[40]
-    )
+    head = fit_head(name, train, labels[:100], validation, labels[100:], num_classes=4, C=[10], neighbors=[40])
     assert head.settings["weights"] == pytest.approx([2 / 3, 4 / 3])
 
 
@@ -65,9 +59,7 @@ def test_a_block_of_noise_gets_the_lower_weight(name, blobs):
 def test_classes_may_be_absent(name, blobs):
     features, labels = blobs(200, separation=5)
     train, validation = (np.arange(200) < 120) & (labels != 1), (np.arange(200) >= 120) & (labels != 3)
-    head = fit_head(
-        name, features[train], labels[train], features[validation], labels[validation], num_classes=5
-    )
+    head = fit_head(name, features[train], labels[train], features[validation], labels[validation], num_classes=5)
     probabilities = head.predict_proba(features)
     assert not probabilities[:, [1, 4]].any()
     assert np.mean(probabilities.argmax(1) == labels, where=labels != 1) > 0.95
@@ -124,11 +116,6 @@ print(restore_head({name!r}, {head.settings!r}, arrays).predict_proba(arrays["fe
     ],
 )
 def test_bad_input_is_named(change, message):
-    good = {
-        "train": np.eye(3, 2),
-        "train_labels": [0, 1, 1],
-        "validation": np.eye(2),
-        "validation_labels": [0, 1],
-    }
+    good = {"train": np.eye(3, 2), "train_labels": [0, 1, 1], "validation": np.eye(2), "validation_labels": [0, 1]}
     with pytest.raises(InputError, match=message):
         fit_head(**({"name": "svm", "num_classes": 2} | good | change))

@@ -19,15 +19,7 @@ def test_the_model_is_scikit_learns(searched, num_classes, C, blobs, monkeypatch
     (train, labels), (queries, truth) = blobs(500, num_classes), blobs(100, num_classes, seed=1)
     weight = np.random.default_rng(0).uniform(0.5, 2, 500)
     head = fit_head(
-        "svm",
-        train,
-        labels,
-        queries,
-        truth,
-        num_classes=num_classes,
-        C=[C],
-        gamma=[0.05],
-        sample_weight=weight,
+        "svm", train, labels, queries, truth, num_classes=num_classes, C=[C], gamma=[0.05], sample_weight=weight
     )
     scaler = StandardScaler().fit(train)
     svc = SVC(C=C, gamma=0.05, decision_function_shape="ovo").fit(scaler.transform(train), labels, weight)

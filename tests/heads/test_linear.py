@@ -16,21 +16,12 @@ def test_the_model_is_linear_svc_on_the_weighted_concatenation(blobs, words, mon
     train[0].flags.writeable = False
     weight = np.random.default_rng(0).uniform(0.5, 2, 200)
     head = fit_head(
-        "linear_svm",
-        train,
-        labels[:200],
-        queries,
-        labels[200:],
-        num_classes=4,
-        C=[0.1, 2],
-        sample_weight=weight,
+        "linear_svm", train, labels[:200], queries, labels[200:], num_classes=4, C=[0.1, 2], sample_weight=weight
     )
     weights = head.settings["weights"]
     assert len(set(weights)) > 1
 
-    parts = [
-        sparse.csr_array(normalize(b.astype(float)) * w**0.5) for b, w in zip(blocks, weights, strict=True)
-    ]
+    parts = [sparse.csr_array(normalize(b.astype(float)) * w**0.5) for b, w in zip(blocks, weights, strict=True)]
     whole = sparse.hstack(parts).toarray()
     svc = LinearSVC(C=head.settings["C"], tol=1e-8).fit(whole[:200], labels[:200], weight)
     decisions = head.machine.decide([Block(block) for block in queries])

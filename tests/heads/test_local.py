@@ -56,9 +56,7 @@ def test_fused_blocks_decide_as_their_concatenation(table_bytes, blobs, words, m
     monkeypatch.setattr(products, "STRIP", 70)
     dense, labels = blobs(160, separation=1)
     blocks, weights = [words(labels), dense, sparse.csr_array(dense[:, ::2] - 1)], [2, 0.7, 0.3]
-    parts = [
-        sparse.csr_array(normalize(b.astype(float)) * w**0.5) for b, w in zip(blocks, weights, strict=True)
-    ]
+    parts = [sparse.csr_array(normalize(b.astype(float)) * w**0.5) for b, w in zip(blocks, weights, strict=True)]
     whole = sparse.hstack(parts).toarray()
     around = Neighbourhoods([Block(b[150:]) for b in blocks], [Block(b[:150]) for b in blocks], weights)
     decisions = around.decide(labels[:150], np.ones(150), [20, 40], [1, 10])
@@ -70,9 +68,7 @@ def test_products_are_computed_once_and_go_with_their_block(blobs, words, monkey
     train, validation = Block(words(labels)[:70]), Block(words(labels)[70:])
     fit_head("local_svm", train, labels[:70], validation, labels[70:], num_classes=4)
     monkeypatch.delattr(products, "overlaps")
-    fit_head(
-        "local_svm", [train, dense[:70]], labels[:70], [validation, dense[70:]], labels[70:], num_classes=4
-    )
+    fit_head("local_svm", [train, dense[:70]], labels[:70], [validation, dense[70:]], labels[70:], num_classes=4)
     table = weakref.ref(products._table(validation, train))
     del validation
     assert table() is None

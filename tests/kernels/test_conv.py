@@ -45,9 +45,7 @@ def test_every_transform_correlates(size):
 )
 def test_any_shape_matches_xla(assert_agrees, batch, sides, channels, size, stride, padding, relu):
     options = {"stride": stride, "padding": padding, "relu": relu}
-    assert_agrees(
-        partial(conv, **options), partial(reference, **options), shapes(batch, *sides, *channels, size)
-    )
+    assert_agrees(partial(conv, **options), partial(reference, **options), shapes(batch, *sides, *channels, size))
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,7 @@ def test_moments_match_plain_means(assert_agrees, processor):
     assert_agrees(moments, lambda x: jnp.stack([x.mean((0, 1, 2)), (x**2).mean((0, 1, 2))]), [(3, 5, 7, 48)])
 
 
-@pytest.mark.parametrize(
-    ("name", "function"), [(None, lambda x: x), ("relu", jax.nn.relu), ("gelu", jax.nn.gelu)]
-)
+@pytest.mark.parametrize(("name", "function"), [(None, lambda x: x), ("relu", jax.nn.relu), ("gelu", jax.nn.gelu)])
 def test_activations_match_jax(assert_agrees, processor, name, function):
     ours = partial(scale_and_activate, activation=name)
     assert_agrees(ours, lambda x, scale, shift: function(x * scale + shift), [(3, 5, 7, 32), (32,), (32,)])

@@ -11,9 +11,7 @@ from fer_jax.kernels.pool import max_pool
 
 @pytest.mark.parametrize(("size", "stride", "padding"), [(2, 2, (0, 0)), (3, 2, (1, 1)), (3, 2, (0, 1))])
 def test_it_matches_flax(assert_agrees, processor, size, stride, padding):
-    reference = partial(
-        nn.max_pool, window_shape=(size, size), strides=(stride, stride), padding=[padding] * 2
-    )
+    reference = partial(nn.max_pool, window_shape=(size, size), strides=(stride, stride), padding=[padding] * 2)
     assert_agrees(partial(max_pool, size=size, stride=stride, padding=padding), reference, [(2, 9, 12, 32)])
 
 

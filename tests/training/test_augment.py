@@ -36,9 +36,7 @@ def test_alternating_flips_mirror_every_other_turn():
 
 def test_random_changes_come_at_their_rates():
     def share_changed(augmentation):
-        images = jax.vmap(lambda key: augmentation(PLAIN, IMAGE, key))(
-            jax.random.split(jax.random.key(0), 1000)
-        )
+        images = jax.vmap(lambda key: augmentation(PLAIN, IMAGE, key))(jax.random.split(jax.random.key(0), 1000))
         return np.mean(np.abs(images - IMAGE / 255).max((1, 2, 3)) > 1e-4)
 
     assert share_changed(Augmentation()) == 0

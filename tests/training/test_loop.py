@@ -27,9 +27,7 @@ def fail_in_epoch(monkeypatch, trainer, epoch, failure):
     monkeypatch.setattr(
         trainer,
         "epoch",
-        lambda state, history, *rest: whole(
-            failure(state) if len(history) + 1 == epoch else state, history, *rest
-        ),
+        lambda state, history, *rest: whole(failure(state) if len(history) + 1 == epoch else state, history, *rest),
     )
 
 
@@ -39,12 +37,7 @@ def interrupt(_):
 
 def test_a_resumed_fit_equals_an_uninterrupted_one(tiny, samples, tmp_path, monkeypatch):
     """It is interrupted inside a sparse phase whose rates a scan chose, on a plateau schedule."""
-    dsd = {
-        "dsd__phases": "3D 9S",
-        "dsd__scan": (0.3, 0.6),
-        "dsd__tolerance": 0.99,
-        "dsd__spare": ("conv1_1",),
-    }
+    dsd = {"dsd__phases": "3D 9S", "dsd__scan": (0.3, 0.6), "dsd__tolerance": 0.99, "dsd__spare": ("conv1_1",)}
     plateau = {"train__schedule": "plateau", "train__patience": 1, "train__learning_rate": 1e-5}
     trainer = Trainer(tiny(**dsd, **plateau, train__epochs=6, train__checkpoint_seconds=1e6), samples, 7, 64)
     wanted, history = trainer.fit(TRAIN, VALIDATION, tmp_path / "whole")
@@ -65,10 +58,7 @@ def test_a_resumed_fit_equals_an_uninterrupted_one(tiny, samples, tmp_path, monk
 def test_a_non_finite_loss_stops_and_keeps_the_last_good_epoch(tiny, samples, tmp_path, monkeypatch):
     trainer = Trainer(tiny(train__checkpoint_seconds=1e6), samples, 7, 64)
     fail_in_epoch(
-        monkeypatch,
-        trainer,
-        3,
-        lambda state: state.replace(params=jax.tree.map(lambda p: p * 1e30, state.params)),
+        monkeypatch, trainer, 3, lambda state: state.replace(params=jax.tree.map(lambda p: p * 1e30, state.params))
     )
     with pytest.raises(DivergedError, match=r"non-finite in epoch 3\. The checkpoint of epoch 2 is kept"):
         trainer.fit(TRAIN, VALIDATION, tmp_path)
@@ -91,32 +81,21 @@ def test_validation_scores_every_sample_and_the_best_epoch_is_kept(tiny, samples
 def test_a_frozen_trunk_computed_once_trains_as_it_does_in_every_step(tiny, samples, tmp_path, monkeypatch):
     only_flips = {"augment__rotation": 0, "augment__zoom": 0, "augment__shift": 0}
     config = tiny(
-        model__frozen=("conv",),
-        train__keep="last",
-        train__optimizer="sgd",
-        train__learning_rate=0.1,
-        **only_flips,
+        model__frozen=("conv",), train__keep="last", train__optimizer="sgd", train__learning_rate=0.1, **only_flips
     )
     cached = Trainer(config, samples, 7, 64)
     assert cached.recipe.trunk == 4
     monkeypatch.setattr(loop, "create_recipe", lambda *_: dataclasses.replace(cached.recipe, trunk=0))
     wanted, _ = Trainer(config, samples, 7, 64).fit(TRAIN, VALIDATION, tmp_path / "plain")
     got, _ = cached.fit(TRAIN, VALIDATION, tmp_path / "cached")
-    np.testing.assert_allclose(
-        got["params"]["output"]["kernel"], wanted["params"]["output"]["kernel"], atol=1e-5
-    )
+    np.testing.assert_allclose(got["params"]["output"]["kernel"], wanted["params"]["output"]["kernel"], atol=1e-5)
 
 
 @pytest.mark.slow
 def test_the_accelerator_path_trains_the_same_network(tiny, samples, tmp_path, monkeypatch):
     """XLA's own convolution, with the data on the devices, in growing sizes: all but the hardware."""
     config = tiny(
-        "fast",
-        model__depths=(1,),
-        train__grow=(8,),
-        train__epochs=2,
-        train__micro_batch=None,
-        train__optimizer="sgd",
+        "fast", model__depths=(1,), train__grow=(8,), train__epochs=2, train__micro_batch=None, train__optimizer="sgd"
     )
     wanted, _ = Trainer(config, samples, 7, 64).fit(TRAIN, VALIDATION, tmp_path / "cpu")
     monkeypatch.setattr(devices, "on_cpu", lambda: False)

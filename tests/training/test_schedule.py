@@ -32,9 +32,7 @@ def test_bad_phases_are_refused(text, message):
 def test_linear_rises_and_then_falls_to_zero():
     schedule = Schedule("linear", 5, parse_phases("", 10), warmup=0.2)
     factors = [schedule.factor(step, np.zeros(1)) for step in range(11)]
-    np.testing.assert_allclose(
-        factors, [0.5, 1, 1, 7 / 8, 6 / 8, 5 / 8, 4 / 8, 3 / 8, 2 / 8, 1 / 8, 0], atol=1e-6
-    )
+    np.testing.assert_allclose(factors, [0.5, 1, 1, 7 / 8, 6 / 8, 5 / 8, 4 / 8, 3 / 8, 2 / 8, 1 / 8, 0], atol=1e-6)
 
 
 def test_a_plateau_drops_the_rate_and_a_new_phase_restarts_it():

@@ -24,9 +24,7 @@ def batch():
 
 
 def assert_same(ours, theirs, tolerance=2e-5):
-    jax.tree.map(
-        partial(np.testing.assert_allclose, atol=tolerance), jax.device_get(ours), jax.device_get(theirs)
-    )
+    jax.tree.map(partial(np.testing.assert_allclose, atol=tolerance), jax.device_get(ours), jax.device_get(theirs))
 
 
 def under_pmap(state, batch):
@@ -48,12 +46,7 @@ def under_shard_map(state, batch):
 @pytest.mark.parametrize("micro_batch", [None, 4])
 def test_several_devices_give_one_devices_update(tiny, batch, spread, micro_batch):
     """With augmentation, dropout, batch normalisation and a sparse phase all at work."""
-    shape = {
-        "model__depths": (0,),
-        "model__dropout": 0.3,
-        "train__micro_batch": micro_batch,
-        "train__grow": (),
-    }
+    shape = {"model__depths": (0,), "model__dropout": 0.3, "train__micro_batch": micro_batch, "train__grow": ()}
     state = create_state(tiny("fast", **shape, **SGD, dsd__phases="1S", train__warmup=0), 7, 4)
     alone, metrics = jax.jit(train_step)(state, batch)
     assert np.abs(alone.params["output"]["kernel"] - state.params["output"]["kernel"]).max() > 1e-3
@@ -66,8 +59,7 @@ def test_micro_batches_add_up_to_the_batch(tiny, batch):
 
 
 @pytest.mark.parametrize(
-    ("batch_size", "wanted", "size"),
-    [(256, 32, 32), (100, 32, 25), (101, 32, 101), (8, 32, 8), (24, None, 24)],
+    ("batch_size", "wanted", "size"), [(256, 32, 32), (100, 32, 25), (101, 32, 101), (8, 32, 8), (24, None, 24)]
 )
 def test_the_micro_batch_divides_the_batch(batch_size, wanted, size):
     assert micro_batch_size(batch_size, wanted) == size
@@ -85,10 +77,7 @@ def test_a_users_module_and_loss_take_a_hand_worked_step(tiny, batch):
     state = create_state(tiny(**SGD, **STILL), 7, 4, model=Linear(), loss=squared)
     after, metrics = jax.jit(train_step)(state, batch)
 
-    x, kernel = (
-        (batch["image"].reshape(16, -1) / 255 - 0.5) / 0.25,
-        np.asarray(state.params["only"]["kernel"]),
-    )
+    x, kernel = ((batch["image"].reshape(16, -1) / 255 - 0.5) / 0.25, np.asarray(state.params["only"]["kernel"]))
     error = x @ kernel - np.eye(7)[batch["label"]]
     np.testing.assert_allclose(metrics["loss"], (error**2).sum(1).mean(), rtol=1e-4)
     np.testing.assert_allclose(after.params["only"]["kernel"], kernel - 0.1 * 2 * x.T @ error / 16, atol=1e-4)
@@ -117,18 +106,12 @@ def test_soft_targets_and_weights_enter_the_loss(tiny, batch):
 
 
 def test_frozen_layers_have_no_optimiser_state_and_no_backward_pass(tiny, batch):
-    state = create_state(
-        tiny("fast", model__depths=(0,), model__frozen=("conv", "norm"), train__grow=()), 7, 4
-    )
-    assert (
-        max(leaf.size for leaf in jax.tree.leaves(state.opt_state)) == state.params["output"]["kernel"].size
-    )
+    state = create_state(tiny("fast", model__depths=(0,), model__frozen=("conv", "norm"), train__grow=()), 7, 4)
+    assert max(leaf.size for leaf in jax.tree.leaves(state.opt_state)) == state.params["output"]["kernel"].size
     lowered = jax.jit(train_step).lower(state, batch)
     assert "convolve_" in lowered.as_text() and "gradients_" not in lowered.as_text()
     after, _ = lowered.compile()(state, batch)
-    assert_same(
-        (after.params["conv1"], after.batch_stats), (state.params["conv1"], state.batch_stats), tolerance=0
-    )
+    assert_same((after.params["conv1"], after.batch_stats), (state.params["conv1"], state.batch_stats), tolerance=0)
 
 
 def test_float_images_are_refused(tiny, batch):

@@ -1,0 +1,121 @@
+"""Times one epoch of a preset on the CPU, with augmentation and validation, beside its PyTorch twin.
+
+    python benchmarks/epoch.py fer2013.csv
+    python benchmarks/epoch.py fer2013.csv --config fast --limit 4096
+
+Each contender runs in a fresh process. `start` is the time to build, compile and warm up, without a
+compilation cache, and is not part of the epoch. Needs torch, and a C++ compiler for torch.compile.
+"""
+
+import argparse
+import functools
+import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import fer_jax
+from fer_jax import data
+
+Epoch = Callable[[], Any]
+
+
+def ours(config: Any, source: data.Source, rows: data.Partition, precision: str, tuned: bool = True) -> Epoch:
+    fer_jax.setup()
+    from fer_jax import kernels
+    from fer_jax.training.loop import Trainer
+
+    kernels.tuned = lambda: tuned
+    config.train.precision = precision
+    trainer = Trainer(config, source.samples, len(source.classes), len(rows.train))
+
+    def epoch() -> Any:
+        state = trainer.dispatcher.replicate(trainer.recipe.start(0))
+        return trainer.epoch(state, [], rows.train, rows.validation, progress=mock.Mock())
+
+    first_dispatch = list(itertools.islice(trainer.batches(rows.train, 1), 1))
+    with mock.patch.object(trainer, "batches", return_value=first_dispatch):
+        trainer.epoch(
+            trainer.dispatcher.replicate(trainer.recipe.start(0)), [], rows.train, rows.validation[:8], mock.Mock()
+        )
+    return epoch
+
+
+def pytorch(config: Any, source: data.Source, rows: data.Partition, **options: Any) -> Epoch:
+    import torch
+    from torch_twin import Twin
+
+    twin, size = Twin(config, len(source.classes), **options), config.train.batch_size
+    images, labels = (
+        torch.from_numpy(np.array(source.samples.images)),
+        torch.from_numpy(source.samples.labels.astype(int)),
+    )
+    micro_batch = config.train.micro_batch and 2 * config.train.micro_batch  # its threads share one micro-batch
+
+    def epoch(train: np.ndarray = rows.train, validation: np.ndarray = rows.validation) -> float:
+        for picks in np.random.default_rng(0).permutation(train)[: len(train) // size * size].reshape(-1, size):
+            twin.step(images[picks], labels[picks], micro_batch)
+        return twin.accuracy(images[validation], labels[validation])
+
+    epoch(rows.train[: 3 * size], rows.validation[:64])
+    return epoch
+
+
+CONTENDERS = {
+    "fer-jax, bfloat16": functools.partial(ours, precision="bfloat16"),
+    "fer-jax, float32": functools.partial(ours, precision="float32"),
+    "lax.conv, float32": functools.partial(ours, precision="float32", tuned=False),
+    "PyTorch, float32": functools.partial(pytorch, bfloat16=False),
+    "PyTorch, bfloat16": functools.partial(pytorch, bfloat16=True),
+    "PyTorch, bfloat16, compiled": functools.partial(pytorch, bfloat16=True, compiler="inductor"),
+}
+
+
+def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
+    config = fer_jax.load_config(options.config)
+    config.train.grow = ()
+    source = data.read(options.data, size=config.data.size, channels=config.data.channels)
+    rows = data.plan(source, limit=options.limit).folds[0]
+    began = time.perf_counter()
+    epoch = CONTENDERS[name](config, source, rows)
+    ready = time.perf_counter()
+    epoch()
+    images = len(rows.train) // config.train.batch_size * config.train.batch_size
+    return {"start": ready - began, "epoch": time.perf_counter() - ready, "images": images}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data")
+    parser.add_argument("--config", default="gap_svm")
+    parser.add_argument("--limit", type=int, help="at most this many samples a split")
+    parser.add_argument("--only", default="", help="only the contenders whose name holds this")
+    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.worker:
+        return print(json.dumps(measure(options.worker, options)))
+
+    print(f"{'':30}{'start, s':>10}{'epoch, s':>10}{'images/s':>10}{'× the first':>13}")
+    first = None
+    for name in (name for name in CONTENDERS if options.only in name):
+        with tempfile.TemporaryDirectory() as cache:
+            # Every contender gets the allocator settings that fer-jax makes for itself.
+            settings = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+            settings |= {"FER_JAX_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
+            output = subprocess.check_output([sys.executable, *sys.argv, "--worker", name], env=os.environ | settings)
+        got = json.loads(output.splitlines()[-1])
+        first = first or got["epoch"]
+        rate, ratio = got["images"] / got["epoch"], got["epoch"] / first
+        print(f"{name:30}{got['start']:10.1f}{got['epoch']:10.1f}{rate:10.0f}{ratio:13.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

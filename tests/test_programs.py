@@ -1,0 +1,41 @@
+"""The examples and benchmarks, run as their users run them."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def output(script, *arguments):
+    return subprocess.run(
+        [sys.executable, ROOT / script, *arguments], capture_output=True, text=True, check=True
+    ).stdout
+
+
+def test_dsd_in_your_loop():
+    assert re.search(r"step 150: .*, 16 weights are zero", output("examples/dsd_in_your_loop.py"))
+
+
+@pytest.mark.slow
+def test_own_module_beats_chance():
+    assert float(re.search(r"([\d.]+)%", output("examples/own_module.py"))[1]) > 20
+
+
+@pytest.mark.slow
+def test_the_accelerator_benchmark_adds_up_its_parts(tmp_path):
+    pytest.importorskip("torch")
+    common = "benchmarks/accelerator.py", "synthetic", "--tiny", "--out", tmp_path / "found.json"
+    output(*common, "--parts", "seeds", "--seeds", "3")
+    assert re.search(r"(?s)mean.*PyTorch.*as fast", output(*common, "--parts", "step"))
+    found = json.loads((tmp_path / "found.json").read_text())
+    assert (list(found["seeds"]), list(found["step"])) == (["3"], ["fer-jax", "PyTorch"])
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    code = "import sys, fer_jax.cli; print({'jax', 'numpy', 'sklearn'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT).strip() == "set()"
