@@ -8,10 +8,10 @@ WORKDIR ?= runs/demo$(if $(DATA),-data)
 
 install: $(VENV)/installed
 
-$(VENV)/installed: requirements.txt pyproject.toml
+$(VENV)/installed: requirements.txt requirements-dev.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements.txt -e ".[dev]"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements-dev.txt -e .
 	touch $@
 
 demo: install
