@@ -37,7 +37,7 @@ TINY = {
 
 
 def configure(options: argparse.Namespace, seed: int = 0) -> Any:
-    changes = {"data.path": options.data, "seed": str(seed), "train.grow": ""} | (TINY if options.tiny else {})
+    changes = {"data.path": options.data, "seed": str(seed)} | (TINY if options.tiny else {})
     return override(fer_jax.load_config("fast:gpu"), changes)
 
 

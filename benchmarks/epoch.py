@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -28,12 +28,10 @@ from fer_jax import data
 Epoch = Callable[[], Any]
 
 
-def ours(config: Any, source: data.Source, rows: data.Partition, precision: str, tuned: bool = True) -> Epoch:
+def ours(config: Any, source: data.Source, rows: data.Partition, precision: str) -> Epoch:
     fer_jax.setup()
-    from fer_jax import kernels
     from fer_jax.training.loop import Trainer
 
-    kernels.tuned = lambda: tuned
     config.train.precision = precision
     trainer = Trainer(config, source.samples, len(source.classes), len(rows.train))
 
@@ -49,6 +47,33 @@ def ours(config: Any, source: data.Source, rows: data.Partition, precision: str,
     return epoch
 
 
+def plain_jax(config: Any, source: data.Source, rows: data.Partition) -> Epoch:
+    """The same step with XLA's own convolution, at its best: on one device, and outside any compiled loop."""
+    import jax
+
+    from fer_jax import kernels
+
+    kernels.tuned = lambda: False
+    config.train.precision = "float32"
+    state = fer_jax.create_state(config, len(source.classes), len(rows.train) // config.train.batch_size)
+    train_step, eval_step = jax.jit(fer_jax.train_step), jax.jit(fer_jax.eval_step)
+
+    def batches(part: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
+        for picks in whole_batches(part, config.train.batch_size):
+            yield {"image": source.samples.images[picks], "label": source.samples.labels[picks]}
+
+    def epoch(train: np.ndarray = rows.train, validation: np.ndarray = rows.validation) -> list[float]:
+        trained = functools.reduce(lambda before, batch: train_step(before, batch)[0], batches(train), state)
+        return [float(eval_step(trained, batch)["accuracy"]) for batch in batches(validation)]
+
+    epoch(rows.train[: 3 * config.train.batch_size], rows.validation[: config.train.batch_size])
+    return epoch
+
+
+def whole_batches(rows: np.ndarray, size: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(rows)[: len(rows) // size * size].reshape(-1, size)
+
+
 def pytorch(config: Any, source: data.Source, rows: data.Partition, **options: Any) -> Epoch:
     import torch
     from torch_twin import Twin
@@ -61,7 +86,7 @@ def pytorch(config: Any, source: data.Source, rows: data.Partition, **options: A
     micro_batch = config.train.micro_batch and 2 * config.train.micro_batch  # its threads share one micro-batch
 
     def epoch(train: np.ndarray = rows.train, validation: np.ndarray = rows.validation) -> float:
-        for picks in np.random.default_rng(0).permutation(train)[: len(train) // size * size].reshape(-1, size):
+        for picks in whole_batches(train, size):
             twin.step(images[picks], labels[picks], micro_batch)
         return twin.accuracy(images[validation], labels[validation])
 
@@ -72,7 +97,7 @@ def pytorch(config: Any, source: data.Source, rows: data.Partition, **options: A
 CONTENDERS = {
     "fer-jax, bfloat16": functools.partial(ours, precision="bfloat16"),
     "fer-jax, float32": functools.partial(ours, precision="float32"),
-    "lax.conv, float32": functools.partial(ours, precision="float32", tuned=False),
+    "lax.conv, float32": plain_jax,
     "PyTorch, float32": functools.partial(pytorch, bfloat16=False),
     "PyTorch, bfloat16": functools.partial(pytorch, bfloat16=True),
     "PyTorch, bfloat16, compiled": functools.partial(pytorch, bfloat16=True, compiler="inductor"),
@@ -81,7 +106,6 @@ CONTENDERS = {
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
     config = fer_jax.load_config(options.config)
-    config.train.grow = ()
     source = data.read(options.data, size=config.data.size, channels=config.data.channels)
     rows = data.plan(source, limit=options.limit).folds[0]
     began = time.perf_counter()

@@ -24,7 +24,7 @@ def measure(name: str, with_dsd: bool, repeats: int) -> None:
     from fer_jax.data import Split
     from fer_jax.training.loop import Trainer
 
-    config = override(fer_jax.load_config(name), {"model.weights": "", "train.grow": "", "dsd.scan": ""})
+    config = override(fer_jax.load_config(name), {"model.weights": "", "dsd.scan": ""})
     count = config.train.batch_size * max(1, 512 // config.train.batch_size)
     rng, rows = np.random.default_rng(0), np.arange(count)
     images = rng.integers(0, 256, (count, config.data.size, config.data.size, config.data.channels), np.uint8)

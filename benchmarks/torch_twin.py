@@ -1,5 +1,6 @@
 """The peer of the training benchmarks: a config's network, augmentation and optimiser, in PyTorch."""
 
+import functools
 from typing import Any
 
 import torch
@@ -35,6 +36,8 @@ def translate(outline: list[Any]) -> nn.Sequential:
                 stack.append(nn.LazyBatchNorm2d())
             case ours.MaxPool():
                 stack.append(nn.MaxPool2d(layer.size, layer.stride, layer.padding[0]))
+            case ours.AveragePool():
+                stack.append(nn.AvgPool2d(2))
             case ours.GlobalAveragePool():
                 stack.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten()])
             case ours.Flatten():
@@ -97,7 +100,12 @@ class Twin:
             return self.network(((pixels - 0.5) / 0.25).contiguous(memory_format=torch.channels_last)).float()
 
     def _loss(self, pixels: Tensor, labels: Tensor) -> Tensor:
-        return F.cross_entropy(self._logits(pixels), labels, label_smoothing=self.config.train.label_smoothing)
+        loss = functools.partial(F.cross_entropy, reduction="none", label_smoothing=self.config.train.label_smoothing)
+        if not self.config.augment.mixup:
+            return loss(self._logits(pixels), labels).mean()
+        shares = self.config.augment.mixup * torch.rand(len(labels), device=self.device) ** 2
+        logits = self._logits(pixels.lerp(pixels.flip(0), shares.view(-1, 1, 1, 1)))
+        return loss(logits, labels).lerp(loss(logits, labels.flip(0)), shares).mean()
 
     def _augment(self, images: Tensor) -> Tensor:
         amounts, count = self.config.augment, len(images)

@@ -1,15 +1,28 @@
+"""Our own recipe: the shortest way that we know to a top score, from scratch.
+
+    fer-jax train --config=fast --config.data.path=fer2013.csv --workdir=runs/fast
+    fer-jax train --config=fast:ferplus --config.data.path=fer2013.csv --config.data.votes=fer2013new.csv
+    fer-jax train --config=fast:ckplus --config.data.path=CK+48
+
+docs/fast.md has the times and scores, and what each part is worth. `gpu` has never been run on a GPU or TPU.
+"""
+
 from fer_jax.config import preset
 
 SETTINGS = {
     "model.name": "fast",
-    "model.views": "mirror",
+    "model.stem": 16,
+    "model.widths": (48, 128, 256),
+    "model.depths": (1, 1, 1),
+    "model.views": "ten",
     "augment.flip": "alternate",
     "augment.rotation": 0.2,
     "augment.zoom": 0.15,
     "augment.shift": 0.06,
     "augment.contrast": 0.2,
     "augment.brightness": 0.1,
-    "train.epochs": 30,
+    "augment.mixup": 0.5,
+    "train.epochs": 50,
     "train.batch_size": 256,
     "train.micro_batch": 32,
     "train.optimizer": "muon",
@@ -20,7 +33,47 @@ SETTINGS = {
     "train.label_smoothing": 0.1,
     "train.keep": "last",
 }
-VARIANTS = {}
+
+# For a few hundred faces.
+FINETUNE = {
+    "model.weights": "bundled",
+    "model.views": "mirror",
+    "augment.mixup": 0.0,
+    "train.epochs": 8,
+    "train.batch_size": 64,
+    "train.muon_rate": 0.02,
+    "train.learning_rate": 0.004,
+    "train.warmup": 0.1,
+}
+
+VARIANTS = {
+    "ferplus": {"data.rule": "distribution", "model.views": "mirror", "train.epochs": 24, "train.label_smoothing": 0.0},
+    "finetune": FINETUNE,
+    "ckplus": FINETUNE | {"data.folds": 10, "report.pictures": False},  # its licence forbids passing images on
+    # Close crops, repainted backdrops and shifted colours leave the lesion as the one thing to go by.
+    "leaves": {
+        "data.size": 128,
+        "data.channels": 3,
+        "model.size": 64,
+        "model.views": "mirror",
+        "model.widths": (32, 64, 128),
+        "augment.rotation": 3.14,
+        "augment.crop": 0.5,
+        "augment.colour": 0.15,
+        "augment.backdrop": 0.5,
+        "augment.mixup": 0.0,
+        "train.epochs": 30,
+        "train.batch_size": 64,
+        "train.muon_rate": 0.04,
+    },
+    "gpu": {
+        "model.stem": 32,
+        "model.widths": (64, 192, 384),
+        "train.epochs": 60,
+        "train.batch_size": 512,
+        "train.micro_batch": None,
+    },
+}
 
 
 def get_config(variants=""):

@@ -12,10 +12,6 @@ from fer_jax.config import preset
 
 SETTINGS = {
     "fusion.blocks": ("words", "fast", "resnet18"),
-    # Empty, so that each block keeps its own.
-    "model.weights": None,
-    "train.epochs": None,
-    "train.batch_size": None,
     "head.name": "best",
     "head.compare": ("local_svm", "linear_svm"),
 }

@@ -27,7 +27,7 @@ SETTINGS = {
 }
 
 VARIANTS = {
-    "ckplus": {"data.folds": 10},
+    "ckplus": {"data.folds": 10, "report.pictures": False},  # its licence forbids passing images on
     "ferplus": {"data.rule": "majority"},
     "paper_split": {"data.protocol": "paper_split", "data.folds": None},
 }

@@ -35,6 +35,21 @@ SETTINGS = {
 
 VARIANTS = {
     "ferplus": {"data.rule": "distribution", "train.label_smoothing": 0.0},
+    # Close crops, repainted backdrops and shifted colours leave the lesion as the one thing to go by.
+    "leaves": {
+        "data.size": 160,
+        "data.channels": 3,
+        "model.size": 128,
+        "augment.rotation": 3.14,
+        "augment.crop": 0.5,
+        "augment.colour": 0.15,
+        "augment.backdrop": 0.5,
+        "train.epochs": 8,
+        "train.batch_size": 64,
+        "train.micro_batch": 32,
+        "train.learning_rate": 1e-3,
+        "dsd.phases": "",
+    },
     "pretrained": {"train.epochs": 0, "head.name": "local_svm"},
 }
 

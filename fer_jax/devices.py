@@ -64,9 +64,9 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def describe() -> str:
-    devices = jax.local_devices()
-    return f"{len(devices)} × {devices[0].device_kind}"
+def describe(count: int | None = None) -> str:
+    """That many of the local devices, or all of them."""
+    return f"{count or jax.local_device_count()} × {jax.local_devices()[0].device_kind}"
 
 
 def batched(function: Callable[[Any, jax.Array], Any], pixels: int) -> Callable[[Any, np.ndarray], Any]:

@@ -63,6 +63,35 @@ def score(
     }
 
 
+def calibration(confidence: np.ndarray, right: np.ndarray, bins: int = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each bin of confidence that holds a sample: the mean confidence, the accuracy, and the count."""
+    _, index, counts = np.unique(
+        np.minimum(confidence * bins, bins - 1).astype(int), return_inverse=True, return_counts=True
+    )
+    return np.bincount(index, confidence) / counts, np.bincount(index, right) / counts, counts
+
+
+def paired_test(first: np.ndarray, second: np.ndarray, groups: np.ndarray, draws: int = 20_000) -> float:
+    """The two-sided p-value that two models are equally often right, on the same samples.
+
+    If they are, each group's difference is as likely to have the other sign. Where all differences are of one
+    size, as without groups, this is McNemar's exact test. Otherwise the signs are drawn.
+    """
+    gaps = np.bincount(groups, np.subtract(first, second, dtype=float)).round(9)
+    sizes, counts = np.unique(np.abs(gaps[gaps != 0]), return_counts=True)
+    if len(sizes) <= 1:
+        return min(1.0, 2 * float(special.bdtr(min(np.sum(gaps > 0), np.sum(gaps < 0)), counts.sum(), 0.5)))
+    totals = (2 * np.random.default_rng(0).binomial(counts, 0.5, (draws, len(sizes))) - counts) @ sizes
+    return float((np.sum(np.abs(totals) >= abs(gaps.sum()) - 1e-6) + 1) / (draws + 1))
+
+
+def holm(chances: Sequence[float]) -> list[float]:
+    """P-values corrected for their number, by Holm's method."""
+    order, corrected = np.argsort(chances), np.zeros(len(chances))
+    corrected[order] = np.maximum.accumulate(np.take(chances, order) * np.arange(len(chances), 0, -1))
+    return np.minimum(corrected, 1).tolist()
+
+
 def _interval(correct: np.ndarray, groups: ArrayLike | None) -> list[float]:
     """Wilson's 95% interval. With groups, on the number of independent samples that they are worth."""
     accuracy, count = correct.mean(), len(correct)

@@ -61,6 +61,9 @@ def _parser() -> argparse.ArgumentParser:
     add(commands.audit, data=True, json=True)
     add(commands.evaluate, model=True, data=True, json=True)
     add(commands.features, model=True, data=True).add_argument("out", metavar="OUT.npz")
+    compare = add(commands.compare)
+    compare.add_argument("runs", nargs="+", metavar="RUN")
+    compare.add_argument("--format", choices=["text", "markdown", "csv", "latex"], default="text")
     return parser
 
 

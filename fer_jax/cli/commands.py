@@ -1,6 +1,7 @@
 """Each command returns its text, and imports what it needs only when it runs, so that `--help` is instant."""
 
 import json
+import sys
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -14,14 +15,17 @@ Command = Callable[[Namespace], str]
 def train(options: Namespace) -> str:
     """Train, score and save a model. The same command resumes an interrupted run."""
     from fer_jax.config import override
+    from fer_jax.report.tables import as_text
     from fer_jax.report.text import describe_run
 
     config = override(fer_jax.load_config(options.config), options.overrides)
     default = Path(options.config).name.replace(".py", "").replace(":", "-").replace(",", "-")
     folder = Path(options.workdir or f"runs/{default}").expanduser()
     results = fer_jax.run(config, folder)
+    if "table" in results:
+        return "\n".join([as_text(results["table"]), "", *results["notes"], f"Report: {folder / 'report.html'}"])
     plots = ", ".join(str(path) for path in sorted(folder.glob("*.png")))
-    return f"{describe_run(results)}\nRun: {folder}\nPlots: {plots}"
+    return f"{describe_run(results)}\nPlots: {plots}\nReport: {folder / 'report.html'}"
 
 
 def audit(options: Namespace) -> str:
@@ -41,6 +45,16 @@ def evaluate(options: Namespace) -> str:
     model = fer_jax.load(options.model)
     score = evaluation.evaluate(model, evaluation.read_for(model, options.data, options.votes))
     return json.dumps(score, indent=1) if options.json else describe_evaluation(score)
+
+
+def compare(options: Namespace) -> str:
+    """Rank finished runs, with intervals, cost, their differences in config, and a paired test."""
+    from fer_jax.report.compare import compare
+    from fer_jax.report.tables import FORMATS
+
+    table, notes = compare(options.runs)
+    print(*notes, sep="\n", file=sys.stderr)
+    return FORMATS[options.format](table)
 
 
 def features(options: Namespace) -> str:

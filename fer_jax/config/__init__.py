@@ -1,8 +1,7 @@
 """Configs: the defaults, presets and their variants, overrides from the command line, and checks."""
 
-import difflib
+import functools
 import os
-import re
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +9,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from fer_jax.config.fields import FIELDS, INHERITED, NETWORK_FIELDS, Rule
+from fer_jax import files
+from fer_jax.config.fields import FIELDS, INHERITED, NETWORK_FIELDS, check
+from fer_jax.config.text import parse
 from fer_jax.errors import InputError
 
 Settings = Mapping[str, Any]  # by dotted name
@@ -24,16 +25,22 @@ def preset(settings: Settings, variants: Mapping[str, Settings] | None = None, c
     """The defaults, changed by `settings` and then by each of the comma-separated `chosen` variants."""
     variants = dict(variants or {})
     variants.setdefault("paper_split", {"data.protocol": "paper_split"})
-    values = {name: default for name, (default, _) in FIELDS.items()} | dict(settings)
+    values = dict(settings)
     names = [name.strip() for name in chosen.split(",") if name.strip()]
     if unknown := set(names) - variants.keys():
         raise InputError(f"there is no variant {min(unknown)!r}; this config has {', '.join(variants)}")
     for name, changes in variants.items():  # in the preset's order, so that the user's does not matter
         values |= changes if name in names else {}
-    config = _nest(values)
-    if not (config.fusion.blocks or config.fusion.runs) and None in (config.train.epochs, config.train.batch_size):
-        raise InputError("train.epochs and train.batch_size must be set, unless fusion.blocks is")
-    return config
+    fused = bool(values.get("fusion.blocks") or values.get("fusion.runs"))
+    defaults = {
+        name: None if fused and name.startswith(INHERITED) else default for name, (default, _) in FIELDS.items()
+    }
+    if fused and values.get("model.name"):
+        raise InputError("fusion.blocks and fusion.runs do not go with model.name: start from the preset fusion")
+    for name in values.keys() & defaults.keys() - {"model.weights"}:
+        if values[name] is None and defaults[name] is not None:
+            raise InputError(f"{name} must be set")
+    return _nest(defaults | values)
 
 
 def load_config(name: str | os.PathLike[str]) -> ConfigDict:
@@ -41,7 +48,7 @@ def load_config(name: str | os.PathLike[str]) -> ConfigDict:
     location, variants = str(name), ""
     if not location.endswith(".py") and ":" in location:
         location, variants = location.rsplit(":", 1)
-    path = Path(location) if location.endswith(".py") else PRESETS / f"{location}.py"
+    path = Path(location).expanduser() if location.endswith(".py") else PRESETS / f"{location}.py"
     if not path.is_file():
         names = ", ".join(sorted(file.stem for file in PRESETS.glob("*.py")))
         raise InputError(f"{location} is neither a config file nor a preset. The presets are {names}")
@@ -54,6 +61,12 @@ def load_config(name: str | os.PathLike[str]) -> ConfigDict:
         raise InputError(f"{path} must define a working get_config(), but: {error!r}") from None
 
 
+def stored_config(run: Path) -> ConfigDict:
+    """The config of a run's folder. Fields that are newer than the run take their defaults."""
+    stored = files.read_json(run / "config.json")
+    return preset({name: value for name, value in flatten(stored).items() if name != "data_fingerprint"})
+
+
 def checked(config: ConfigDict) -> ConfigDict:
     """A complete copy, whose every field is known and in range."""
     return preset(flatten(config))
@@ -61,13 +74,14 @@ def checked(config: ConfigDict) -> ConfigDict:
 
 def override(config: ConfigDict, typed: Mapping[str, str]) -> ConfigDict:
     """A copy with fields replaced by text from the command line."""
-    return preset(flatten(config) | {name: _parse(name, text) for name, text in typed.items()})
+    return preset(flatten(config) | {name: parse(name, text) for name, text in typed.items()})
 
 
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in config.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, ConfigDict | Mapping) else {prefix + key: value}
+        section = isinstance(value, ConfigDict | Mapping) and prefix + key not in FIELDS
+        flat |= flatten(value, f"{prefix}{key}.") if section else {prefix + key: value}
     return flat
 
 
@@ -76,48 +90,12 @@ def network_options(config: ConfigDict) -> dict[str, Any]:
 
 
 def _nest(values: Settings) -> ConfigDict:
-    tree: dict[str, Any] = {}
-    for name, value in values.items():
-        section, _, field = name.rpartition(".")
-        (tree.setdefault(section, {}) if section else tree)[field] = _check(name, value)
     # Our rules check types too, and let a path object or None stand where a default is text or a number.
-    return ConfigDict(tree, type_safe=False).lock()
-
-
-def _rule(name: str) -> Rule:
-    if name not in FIELDS:
-        close = difflib.get_close_matches(name, FIELDS, 1)
-        raise InputError(f"there is no config field {name}" + (f"; did you mean {close[0]}?" if close else ""))
-    return FIELDS[name][1]
-
-
-def _check(name: str, value: Any) -> Any:
-    rule = _rule(name)
-    if value is None and (FIELDS[name][0] is None or name in INHERITED):
-        return None
-    items = list(value) if rule.many and isinstance(value, list | tuple) else [value]
-    items = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
-    items = [item.item() if hasattr(item, "item") else item for item in items]  # NumPy's scalars
-    items = [float(item) if rule.kind is float and type(item) is int else item for item in items]
-    if not all(type(item) is rule.kind and rule.accepts(item) for item in items):
-        raise InputError(f"{name} must be {rule.wants}, not {value!r}")
-    return tuple(items) if rule.many else items[0]
-
-
-def _parse(name: str, text: str) -> Any:
-    """Text as the field's type. What does not convert stays text, for `_check` to refuse."""
-    rule = _rule(name)
-
-    def convert(word: str) -> Any:
-        try:
-            return {"true": True, "false": False}[word.lower()] if rule.kind is bool else rule.kind(word)
-        except (KeyError, ValueError):
-            return word
-
-    if FIELDS[name][0] is None and text in ("", "None"):
-        return None
-    if rule.many:
-        inside = text[1:-1] if text[:1] + text[-1:] in ("()", "[]") else text
-        words = re.findall(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]+))""", inside)  # quotes protect a comma
-        return [convert(word) for parts in words if (word := "".join(parts).strip())]
-    return convert(text)
+    section = functools.partial(ConfigDict, type_safe=False, convert_dict=False)
+    config = section()
+    for name, value in values.items():
+        value, (home, _, field) = check(name, value), name.rpartition(".")
+        if home and home not in config:
+            config[home] = section()
+        (config[home] if home else config)[field] = value
+    return config.lock()

@@ -1,8 +1,13 @@
 """Every config field, with its default and the values that it accepts. docs/configs.md says what each means."""
 
+import contextlib
+import difflib
 import math
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+from fer_jax.errors import InputError
 
 
 class Rule(NamedTuple):
@@ -38,16 +43,19 @@ SWITCH = one_of(True, False)
 COUNT, WHOLE = number(1, kind=int), number(0, kind=int)
 POSITIVE, FRACTION = number(0, above=True), number(0, 1, below=True)
 HEAD = one_of("softmax", "svm", "linear_svm", "local_svm")
+SEED = number(0, 2**31 - 1, kind=int)
+SETTINGS = Rule(dict, lambda _: True, "a dict by field name")  # stored as a tuple of pairs
 SIDE = number(8, 1024, kind=int)
 
 # A default of None means that the field may stay empty.
 FIELDS: dict[str, tuple[Any, Rule]] = {
-    "seed": (0, number(0, 2**31 - 1, kind=int)),
+    "seed": (0, SEED),
     "data.path": (None, TEXT),
     "data.votes": (None, TEXT),
     "data.rule": (None, one_of("majority", "distribution")),
     "data.protocol": ("auto", one_of("auto", "paper_split")),
     "data.folds": (None, number(2, 100, kind=int)),
+    "data.seed": (None, SEED),
     "data.limit": (None, COUNT),
     "data.size": (48, SIDE),
     "data.channels": (1, one_of(1, 3)),
@@ -62,18 +70,22 @@ FIELDS: dict[str, tuple[Any, Rule]] = {
     "augment.rotation": (0.0, number(0, 3.15)),
     "augment.zoom": (0.0, FRACTION),
     "augment.shift": (0.0, FRACTION),
+    "augment.crop": (0.0, FRACTION),
     "augment.contrast": (0.0, FRACTION),
     "augment.brightness": (0.0, FRACTION),
+    "augment.colour": (0.0, FRACTION),
     "augment.erase": (0.0, number(0, 1)),
+    "augment.mixup": (0.0, number(0, 0.5)),
+    "augment.backdrop": (0.0, number(0, 1)),
     "train.epochs": (10, WHOLE),
     "train.batch_size": (64, COUNT),
     "train.micro_batch": (None, COUNT),
-    "train.grow": ((), list_of(SIDE)),
     "train.optimizer": ("adam", one_of("adam", "sgd", "rmsprop", "adagrad", "muon")),
     "train.learning_rate": (1e-3, POSITIVE),
     "train.muon_rate": (0.06, POSITIVE),
     "train.momentum": (0.9, FRACTION),
     "train.weight_decay": (0.0, number(0)),
+    "train.dense_l2": (0.0, number(0)),
     "train.schedule": ("constant", one_of("constant", "linear", "plateau")),
     "train.warmup": (0.0, FRACTION),
     "train.patience": (10, COUNT),
@@ -81,6 +93,7 @@ FIELDS: dict[str, tuple[Any, Rule]] = {
     "train.label_smoothing": (0.0, FRACTION),
     "train.class_weights": (False, SWITCH),
     "train.balanced_sampling": (False, SWITCH),
+    "train.rotated_copies": (False, SWITCH),
     "train.keep": ("best", one_of("best", "last")),
     "train.precision": ("auto", one_of("auto", "bfloat16", "float32")),
     "train.checkpoint_seconds": (10.0, number(0)),
@@ -102,10 +115,16 @@ FIELDS: dict[str, tuple[Any, Rule]] = {
     "head.C": ((), list_of(POSITIVE)),
     "head.gamma": ((), list_of(POSITIVE)),
     "head.neighbors": ((), list_of(COUNT)),
+    "report.pictures": (True, SWITCH),
+    "sweep.grid": ((), SETTINGS),
+    "sweep.cases": ((), list_of(SETTINGS)),
+    "sweep.seeds": ((), list_of(SEED)),
 }
 
-# A fusion's config may leave these empty, for each block to keep its own.
-INHERITED = ("model.weights", "train.epochs", "train.batch_size")
+# These change no result. The data may move, since it is known by its content.
+UNIMPORTANT = ("data.path", "data.votes", "train.checkpoint_seconds", "train.profile", "report.pictures")
+# In a fusion's config these sections start empty, so that each block keeps its own value of what is not set.
+INHERITED = ("model.", "augment.", "train.", "dsd.")
 
 # Fields of the networks' own classes. One that stays empty keeps the network's default.
 NETWORK_FIELDS: dict[str, Rule] = {
@@ -116,5 +135,39 @@ NETWORK_FIELDS: dict[str, Rule] = {
     "hidden": list_of(COUNT),
     "conv_dropout": FRACTION,
     "output_std": POSITIVE,
+    "pooling": one_of("average", "max"),
 }
 FIELDS |= {f"model.{name}": (None, rule) for name, rule in NETWORK_FIELDS.items()}
+
+
+def rule_of(name: str) -> Rule:
+    if name not in FIELDS:
+        close = difflib.get_close_matches(str(name), FIELDS, 1)
+        raise InputError(f"there is no config field {name}" + (f"; did you mean {close[0]}?" if close else ""))
+    return FIELDS[name][1]
+
+
+def check(name: str, value: Any) -> Any:
+    """The value as the field stores it: a list as a tuple, a path as text, and so on."""
+    rule = rule_of(name)
+    if value is None and (FIELDS[name][0] is None or name.startswith(INHERITED)):
+        return None
+    items = [_plain(item, rule.kind) for item in (value if rule.many and isinstance(value, list | tuple) else [value])]
+    if not all(type(item) is rule.kind and rule.accepts(item) for item in items):
+        raise InputError(f"{name} must be {rule.wants}, not {value!r}")
+    return _frozen(items if rule.many else items[0])
+
+
+def _plain(value: Any, kind: type) -> Any:
+    if kind is dict:
+        with contextlib.suppress(TypeError, ValueError):
+            return dict(value)
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's scalars
+    return float(value) if kind is float and type(value) is int else value
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, dict | list | tuple):
+        return tuple(map(_frozen, value.items() if isinstance(value, dict) else value))
+    return value

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fer_jax.data.border import border_accuracy
 from fer_jax.data.quality import conflicting, flat
 from fer_jax.data.samples import Source
 
 EXAMPLES = 5
+TELLING = 0.25  # of the way from chance to no errors: past this, a border gives the class away
 
 
 def audit(source: Source) -> dict[str, Any]:
@@ -26,6 +28,8 @@ def audit(source: Source) -> dict[str, Any]:
     is_flat = counted & flat(samples.images)
     held_out = [name for name in splits if name != "train"] if "train" in splits else []
     leaked = {name: splits[name][np.isin(hashes[splits[name]], hashes[splits["train"]])] for name in held_out}
+
+    border = border_accuracy(samples)
 
     def shared(values: np.ndarray) -> dict[str, int]:
         pairs = combinations(splits, 2)
@@ -55,6 +59,8 @@ def audit(source: Source) -> dict[str, Any]:
         "shared_images": shared(hashes),
         "groups": None if groups is None else len(np.unique(groups[counted])),
         "shared_groups": {} if groups is None else shared(groups),
+        "border_accuracy": border and border[0],
+        "border_predicts_class": border is not None and (border[0] - border[1]) / (1 - border[1]) > TELLING,
         "examples": {
             "repeated": copies_of(repeated),
             "conflicting": copies_of(conflicts),
@@ -107,6 +113,11 @@ def _findings(report: dict[str, Any]) -> list[str]:
     add("Images in both validation and test", report["shared_images"].get("validation/test", 0), [])
     for pair, n in report["shared_groups"].items():
         add(f"Groups in both {pair.replace('/', ' and ')}", n, [])
+    if report["border_predicts_class"]:
+        lines.append(
+            f"Warning: eight border pixels alone predict the class, at {report['border_accuracy']:.1%} over the "
+            "classes. A model can score well by the backdrop, and fail on other photos."
+        )
     return lines
 
 

@@ -1,21 +1,22 @@
 """The sources of a run's features: a network to train, visual words, or an earlier run."""
 
+import copy
 import dataclasses
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
 from fer_jax import files
-from fer_jax.config import network_options
+from fer_jax.config import flatten, network_options
+from fer_jax.config.fields import INHERITED, UNIMPORTANT
 from fer_jax.data import Partition, Source, conflicting, flat
-from fer_jax.errors import InputError
 from fer_jax.features.extractor import Extractor, WordsExtractor
 from fer_jax.features.network import NetworkExtractor
 from fer_jax.models.stored import StoredNetwork
-from fer_jax.training.loop import Record, Trainer
+from fer_jax.training.loop import Record, Trainer, training_pool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Training:
     kept_epoch: int = 0
     images: int = 0
     flops: int = 0
+    devices: int = 0
 
 
 class Block(Protocol):
@@ -47,13 +49,15 @@ class NetworkBlock:
 
     def __init__(self, config: ConfigDict, source: Source, partitions: list[Partition]) -> None:
         self.config, self.source = config, source
-        train_size = round(np.mean([len(training_rows(config, source, part)) for part in partitions]))
+        pools = [training_pool(config, source.samples, training_rows(config, source, part))[0] for part in partitions]
+        train_size = round(np.mean([len(pool) for pool in pools]))
         self.trainer = Trainer(config, source.samples, len(source.classes), train_size)
 
     def identity(self) -> str:
-        settings = [self.config[section] for section in ("seed", "model", "augment", "train", "dsd")]
+        sections, fields = (*INHERITED, "seed", "data.clean"), flatten(self.config).items()
+        settings = [(name, value) for name, value in fields if name.startswith(sections) and name not in UNIMPORTANT]
         pretrained = self.trainer.recipe.pretrained
-        return files.digest(*settings, self.config.data.clean, *(pretrained.arrays.values() if pretrained else ()))
+        return files.digest(settings, *(pretrained.arrays.values() if pretrained else ()))
 
     def fit(self, partition: Partition, folder: Path) -> tuple[Extractor, Training]:
         config, trainer, recipe = self.config, self.trainer, self.trainer.recipe
@@ -69,36 +73,32 @@ class NetworkBlock:
             seen=np.union1d(hashes[train], recipe.pretrained.seen if recipe.pretrained else hashes[:0]),
         )
         images = len(history) * trainer.images_per_epoch
-        return NetworkExtractor(network), Training(history, trainer.kept_epoch(history), images, trainer.flops())
+        return NetworkExtractor(network), Training(
+            history, trainer.kept_epoch(history), images, trainer.flops(), trainer.dispatcher.mesh.size
+        )
 
 
 class WordsBlock:
     def __init__(self, config: ConfigDict, source: Source) -> None:
-        self.params: dict[str, Any] = config.words.to_dict() | {"random_state": config.seed}
-        self.source = source
-
-    def identity(self) -> str:
-        return files.digest(self.params)
-
-    def fit(self, partition: Partition, folder: Path) -> tuple[Extractor, Training]:
         from fer_jax.features.words import BagOfVisualWords  # with Numba and scikit-learn, slow to import
 
-        train = self.source.samples.take(partition.train)
-        return WordsExtractor(BagOfVisualWords(**self.params).fit(train.images), np.unique(train.hashes)), Training()
+        self.config, self.source = config, source
+        self.bag = BagOfVisualWords(**config.words, random_state=config.seed)
+        self.bag.check(source.samples.images)
+
+    def identity(self) -> str:
+        return files.digest(self.bag.get_params(), self.config.data.clean)
+
+    def fit(self, partition: Partition, folder: Path) -> tuple[Extractor, Training]:
+        train = self.source.samples.take(training_rows(self.config, self.source, partition))
+        return WordsExtractor(copy.copy(self.bag).fit(train.images), np.unique(train.hashes)), Training()
 
 
 class EarlierBlock:
-    """A network that another run has trained. One that trained on this run's held-out rows is refused."""
+    """A network that another run has trained."""
 
-    def __init__(self, run: str, network: StoredNetwork, source: Source, partitions: list[Partition]) -> None:
+    def __init__(self, network: StoredNetwork, source: Source) -> None:
         self.network, self.hashes = network, source.samples.hashes
-        for partition in partitions:
-            for split in "validation", "test":
-                if count := leaked(network.seen, source, partition, split):
-                    raise InputError(
-                        f"{run} cannot be fused here: it trained on {count:,} images of this run's {split} split. "
-                        "Use a run with the same splits, or one on another data set"
-                    )
 
     def identity(self) -> str:
         network = self.network
@@ -109,9 +109,12 @@ class EarlierBlock:
         return NetworkExtractor(dataclasses.replace(self.network, seen=seen)), Training()
 
 
-def leaked(seen: np.ndarray, source: Source, partition: Partition, split: str) -> int:
-    """How many rows of a held-out split are in `seen`, though the data has no repeat of them to explain it."""
-    hashes = source.samples.hashes
-    elsewhere = np.delete(hashes, np.concatenate([partition.validation, partition.test]))
-    held_out = hashes[getattr(partition, split)]
-    return int(np.sum(np.isin(held_out, seen) & ~np.isin(held_out, elsewhere)))
+def leaks(seen: np.ndarray, source: Source, partitions: list[Partition]) -> str:
+    """Words for the held-out rows that are in `seen`, though no repeat in the data explains it. Empty if none."""
+    hashes, found = source.samples.hashes, {"validation": set[int](), "test": set[int]()}
+    for part in partitions:
+        unexplained = np.isin(hashes, seen) & ~np.isin(hashes, np.delete(hashes, np.append(part.validation, part.test)))
+        for split, rows in found.items():
+            rows.update(getattr(part, split)[unexplained[getattr(part, split)]].tolist())
+    counts = " and ".join(f"{len(rows):,} {split}" for split, rows in found.items() if rows)
+    return counts and f"{counts} images of this run"

@@ -106,8 +106,9 @@ class Fitter:
         self, name: str, partition: Partition, folder: Path, seconds: dict[str, float]
     ) -> tuple[Extractor, Training, Embedded]:
         if self.fused:
-            with timed(seconds, "blocks"):
-                return fusion.fit_cached(name, self.blocks[name], self.source, partition)
+            extractor, training, embedded, spent = fusion.fit_cached(name, self.blocks[name], self.source, partition)
+            seconds[f"block {name}"] = spent
+            return extractor, training, embedded
         extractor, training = self.blocks[name].fit(partition, folder)
         seconds["train"] = sum(record["seconds"] for record in training.history)  # before a resume too
         splits = self.splits if self.heads == [SOFTMAX] else ["train", *self.splits]

@@ -2,18 +2,22 @@
 
 import logging
 import shutil
+import time
 from pathlib import Path
+from typing import Any
 
 import filelock
 import numpy as np
 from ml_collections import ConfigDict
 from scipy import sparse
 
-from fer_jax import files
-from fer_jax.config import flatten, load_config, preset
-from fer_jax.config.fields import FIELDS, INHERITED
+from fer_jax import files, models
+from fer_jax.config import flatten, load_config, network_options, preset
+from fer_jax.config.fields import INHERITED
+from fer_jax.config.sweep import is_sweep
 from fer_jax.data import Partition, Source
-from fer_jax.experiment.blocks import Block, EarlierBlock, NetworkBlock, Training, WordsBlock
+from fer_jax.errors import InputError
+from fer_jax.experiment.blocks import Block, EarlierBlock, NetworkBlock, Training, WordsBlock, leaks
 from fer_jax.experiment.workdir import fingerprint
 from fer_jax.features.extractor import Embedding, Extractor
 from fer_jax.inference.model import EXTRACTORS
@@ -26,6 +30,27 @@ WORDS = "words"
 
 def named_blocks(config: ConfigDict, source: Source, partitions: list[Partition]) -> dict[str, Block]:
     """Each of `fusion.runs` takes the place of a block that would train the same network, or else is added."""
+
+    def admit(name: str, size: int, channels: int, seen: np.ndarray) -> None:
+        if size > config.data.size or channels > config.data.channels:
+            raise InputError(
+                f"{name} needs more than this run keeps of the images: "
+                f"add --config.data.size={size} --config.data.channels={channels}"
+            )
+        if leaked := leaks(seen, source, partitions):
+            raise InputError(f"{name} has trained on {leaked}. Fuse one with the same splits, or with other data")
+
+    def earlier(run: str, network: StoredNetwork) -> Block:
+        admit(run, network.inputs.size, network.inputs.channels, network.seen)
+        return EarlierBlock(network, source)
+
+    def to_train(name: str, own: ConfigDict) -> Block:
+        shared = {f"data.{field}": config.data[field] for field in ("size", "channels", "clean")}
+        block = NetworkBlock(preset(flatten(own) | shared), source, partitions)
+        pretrained = block.trainer.recipe.pretrained
+        admit(name, own.data.size, own.data.channels, pretrained.seen if pretrained else source.samples.hashes[:0])
+        return block
+
     given = {run: StoredNetwork.of_run(run) for run in config.fusion.runs}
     blocks: dict[str, Block] = {}
     for place, entry in enumerate(config.fusion.blocks):
@@ -34,55 +59,59 @@ def named_blocks(config: ConfigDict, source: Source, partitions: list[Partition]
         if entry == WORDS:
             blocks[name] = WordsBlock(config, source)
         elif entry == BUNDLED or (Path(entry).expanduser() / "model").is_dir() or ("/" in entry and ".py" not in entry):
-            blocks[name] = EarlierBlock(entry, StoredNetwork.of_run(entry), source, partitions)
+            blocks[name] = earlier(entry, StoredNetwork.of_run(entry))
         else:
             own = _block_config(config, entry, seed=config.seed + repeats)
-            run = next((run for run, network in given.items() if network.name == own.model.name), None)
-            if run and own.train.epochs:
-                blocks[run] = EarlierBlock(run, given.pop(run), source, partitions)
-            else:
-                blocks[name] = NetworkBlock(own, source, partitions)
-    return blocks | {run: EarlierBlock(run, network, source, partitions) for run, network in given.items()}
+            network = models.build(own.model.name, len(source.classes), network_options(own))
+            run = next((run for run, stored in given.items() if own.train.epochs and stored.module == network), None)
+            blocks[run or name] = earlier(run, given.pop(run)) if run else to_train(name, own)
+    return blocks | {run: earlier(run, network) for run, network in given.items()}
 
 
 def _block_config(config: ConfigDict, entry: str, seed: int) -> ConfigDict:
-    """A block's own config, with every setting of networks and training that the fusion's config changes."""
-    own = flatten(load_config(entry))
-    changed = {
-        name: value
-        for name, value in flatten(config).items()
-        if name.startswith(("model.", "augment.", "train.", "dsd.")) and value not in (None, FIELDS[name][0])
+    """A block's own config, with every field of networks and training that the fusion's config sets."""
+    own = load_config(entry)
+    if not own.model.name or is_sweep(own):
+        raise InputError(f"fusion.blocks: {entry} is not one network. Visual words are the block named {WORDS}")
+    changes = {
+        name: value for name, value in flatten(config).items() if name.startswith(INHERITED) and value is not None
     }
-    changed |= {name: value for name in INHERITED if (value := flatten(config)[name]) is not None}
-    if not own["train.epochs"]:
-        changed.pop("train.epochs", None)  # a frozen network stays so
-    return preset(own | changed | {"seed": seed, "data.size": config.data.size, "data.channels": config.data.channels})
+    if not own.train.epochs:
+        changes.pop("train.epochs", None)  # a frozen network stays so
+    return preset(flatten(own) | changes | {"seed": seed})
 
 
 def fit_cached(
     name: str, block: Block, source: Source, partition: Partition
-) -> tuple[Extractor, Training, dict[str, Embedding]]:
-    """The fitted block and its features of each split. An interrupted fit resumes, and a cached one costs nothing."""
+) -> tuple[Extractor, Training, dict[str, Embedding], float]:
+    """The fitted block, its features of each split, and the seconds that both took when they were first made."""
     rows = vars(partition)
     key = files.digest(files.FORMAT, block.identity(), fingerprint(source), source.samples.images.shape, *rows.values())
     folder = files.cache_dir("blocks") / key
     folder.mkdir(parents=True, exist_ok=True)
-    training = Training()
     with filelock.FileLock(folder / ".lock"):
         if (folder / "features.json").exists():
             logger.info("Block %s is cached", name)
         else:
             logger.info("Fitting block %s in %s", name, folder)
+            began = time.perf_counter()
             extractor, training = block.fit(partition, folder)
+            if training.history:  # which also counts the epochs before a resume
+                began = time.perf_counter() - sum(record["seconds"] for record in training.history)
             extractor.save(folder / "block")
             arrays: dict[str, np.ndarray] = {}
             for split, part in rows.items():
                 arrays |= _pack(split, extractor(source.samples.take(part).images).features)
-            files.write_bundle(folder / "features", {"kind": extractor.kind}, arrays)
+            made: dict[str, Any] = {
+                "kind": extractor.kind,
+                "training": vars(training),
+                "seconds": time.perf_counter() - began,
+            }
+            files.write_bundle(folder / "features", made, arrays)
             shutil.rmtree(folder / "checkpoints", ignore_errors=True)
-        description, arrays = files.read_bundle(folder / "features")
-    extractor = EXTRACTORS[description["kind"]].load(folder / "block")
-    return extractor, training, {split: Embedding(_unpack(split, arrays)) for split in rows}
+        made, arrays = files.read_bundle(folder / "features")
+    embedded = {split: Embedding(_unpack(split, arrays)) for split in rows}
+    return EXTRACTORS[made["kind"]].load(folder / "block"), Training(**made["training"]), embedded, made["seconds"]
 
 
 def _pack(split: str, features: np.ndarray | sparse.csr_array) -> dict[str, np.ndarray]:

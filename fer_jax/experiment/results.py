@@ -5,7 +5,7 @@ from typing import Any
 
 from fer_jax import devices
 from fer_jax.data import Plan
-from fer_jax.experiment.blocks import NetworkBlock, leaked, training_rows
+from fer_jax.experiment.blocks import NetworkBlock, leaks, training_rows
 from fer_jax.experiment.fitting import Fitter, Outcome
 from fer_jax.experiment.scoring import Predictions
 
@@ -38,11 +38,13 @@ def collect(fitter: Fitter, plan: Plan, predictions: Predictions, final: Outcome
         },
         "scores": scores(""),
         "blocks": {name: scores(f"{name}/") for name in fitter.blocks} if len(fitter.blocks) > 1 else {},
-        "folds": predictions.fold_accuracies(final.head, fitter.splits[-1]) if plan.final else [],
+        "folds": [
+            fold.score(final.head, fitter.splits[-1])["accuracy"] for fold in predictions.by_fold() if plan.final
+        ],
         "notes": [*plan.notes, *_notes(fitter, plan)],
         "head_settings": final.head_settings,
         "kept_epoch": own["kept_epoch"],
-        "devices": devices.describe(),
+        "devices": devices.describe(max(training["devices"] for training in trainings)),
         "flops": sum(training["flops"] for training in trainings),
         "images_per_second": images / training_seconds if images else None,
         "seconds": dict(seconds),
@@ -63,8 +65,6 @@ def _notes(fitter: Fitter, plan: Plan) -> list[str]:
             notes.append(f"{subject} started from scratch, without pretrained weights.")
             continue
         notes.append(f"{subject} started from {block.config.model.weights}.")
-        if count := sum(leaked(pretrained.seen, source, fold, "test") for fold in plan.folds):
-            notes.append(
-                f"Those weights had trained on {count:,} of the test images: go by the score on unseen images."
-            )
+        if leaked := leaks(pretrained.seen, source, plan.folds):
+            notes.append(f"Those weights had trained on {leaked}: go by the scores on unseen images.")
     return notes

@@ -1,4 +1,4 @@
-"""Pools the held-out predictions of a run's fits into scores and a table."""
+"""Pools the held-out predictions of a run's fits into scores and files."""
 
 import csv
 import dataclasses
@@ -11,6 +11,8 @@ from fer_jax import files
 from fer_jax.data import Partition, Source
 from fer_jax.experiment.fitting import Outcome
 from fer_jax.metrics import score
+from fer_jax.report.heldout import HeldOut
+from fer_jax.report.tables import spreadsheet_text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,40 +21,39 @@ class Predictions:
     folds: list[Partition]
     outcomes: list[Outcome]
 
-    def score(self, head: str, split: str) -> dict[str, Any]:
-        samples = self.source.samples
-        rows = np.concatenate([getattr(fold, split) for fold in self.folds])
-        probabilities, seen = (
-            np.concatenate([outcome.arrays[f"{kind}/{split}"] for outcome in self.outcomes]) for kind in (head, "seen")
-        )
-        groups = None if samples.groups is None else samples.groups[rows]
-        if groups is None and len(np.unique(rows)) < len(rows):
-            groups = rows  # a sample that validates several folds is not several samples
-        return score(samples.labels[rows], probabilities.argmax(1), self.source.classes, groups=groups, seen=seen)
+    def held_out(self, head: str, split: str) -> HeldOut:
+        samples, rows = self.source.samples, np.concatenate([getattr(fold, split) for fold in self.folds])
+        # Without groups, each sample is its own: one that validates several folds is still one.
+        groups = np.unique(rows if samples.groups is None else samples.groups[rows], return_inverse=True)[1]
+        return HeldOut(rows, samples.hashes[rows], samples.labels[rows], groups, self._pooled(f"{head}/{split}"))
 
-    def fold_accuracies(self, head: str, split: str) -> list[float]:
+    def score(self, head: str, split: str) -> dict[str, Any]:
+        held_out, seen = self.held_out(head, split), self._pooled(f"seen/{split}")
+        grouped = self.source.samples.groups is not None or len(np.unique(held_out.rows)) < len(seen)
+        groups = held_out.groups if grouped else None
+        return score(held_out.labels, held_out.probabilities.argmax(1), self.source.classes, groups=groups, seen=seen)
+
+    def by_fold(self) -> list["Predictions"]:
         return [
-            Predictions(self.source, [fold], [outcome]).score(head, split)["accuracy"]
-            for fold, outcome in zip(self.folds, self.outcomes, strict=True)
+            Predictions(self.source, [fold], [outcome]) for fold, outcome in zip(self.folds, self.outcomes, strict=True)
         ]
 
-    def write(self, path: Path, head: str, splits: list[str]) -> None:
-        samples, names = self.source.samples, [as_text(name) for name in self.source.classes]
+    def write(self, folder: Path, head: str, splits: list[str]) -> None:
+        for split in splits:
+            self.held_out(head, split).save(folder, split)
+        ids, names = self.source.samples.ids, [spreadsheet_text(name) for name in self.source.classes]
         with (
-            files.replacing(path) as draft,
+            files.replacing(folder / "predictions.csv") as draft,
             draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
         ):
             table = csv.writer(file, lineterminator="\n")
             table.writerow(["id", "split", "fold", "label", "prediction", *names])
-            for number, (fold, outcome) in enumerate(zip(self.folds, self.outcomes, strict=True)):
+            for number, fold in enumerate(self.by_fold()):
                 for split in splits:
-                    for row, chances in zip(getattr(fold, split), outcome.arrays[f"{head}/{split}"], strict=True):
-                        verdict = names[samples.labels[row]], names[chances.argmax()]
-                        table.writerow(
-                            [as_text(samples.ids[row]), split, number, *verdict, *(f"{p:.7g}" for p in chances)]
-                        )
+                    held_out = fold.held_out(head, split)
+                    for row, label, chances in zip(held_out.rows, held_out.labels, held_out.probabilities, strict=True):
+                        verdict = names[label], names[chances.argmax()], *(f"{chance:.7g}" for chance in chances)
+                        table.writerow([spreadsheet_text(ids[row]), split, number, *verdict])
 
-
-def as_text(cell: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running a file or class name as a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    def _pooled(self, name: str) -> np.ndarray:
+        return np.concatenate([outcome.arrays[name] for outcome in self.outcomes])

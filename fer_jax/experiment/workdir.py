@@ -8,13 +8,13 @@ import filelock
 from ml_collections import ConfigDict
 
 from fer_jax import files
-from fer_jax.config import flatten, preset
+from fer_jax.config import flatten, stored_config
+from fer_jax.config.fields import UNIMPORTANT
+from fer_jax.config.sweep import is_sweep
 from fer_jax.data import Source
 from fer_jax.errors import InputError
 
 LOCK = ".lock"
-# These change no result. The data may move, since it is known by its content.
-_FREE_FIELDS = {"data.path", "data.votes", "train.checkpoint_seconds", "train.profile"}
 
 
 def check(folder: Path, config: ConfigDict, source: Source | None = None) -> None:
@@ -24,8 +24,7 @@ def check(folder: Path, config: ConfigDict, source: Source | None = None) -> Non
     if not folder.is_dir():
         raise InputError(f"{folder} is a file: --workdir must be a new folder, or that of this run")
     try:
-        stored = files.read_json(folder / "config.json")
-        stored_data = stored.pop("data_fingerprint")
+        stored_data = files.read_json(folder / "config.json")["data_fingerprint"]
     except (InputError, KeyError) as error:
         names = sorted(entry.name for entry in folder.iterdir() if not _is_ours_or_litter(entry.name))
         if names:
@@ -34,8 +33,11 @@ def check(folder: Path, config: ConfigDict, source: Source | None = None) -> Non
                 f"{folder} holds other files, such as {names[0]}{cause}: choose a new or empty --workdir"
             ) from None
         return
-    before, now = flatten(preset(flatten(stored))), flatten(config)
-    if changed := [name for name in now if name not in _FREE_FIELDS and before[name] != now[name]]:
+    stored = stored_config(folder)
+    before, now = flatten(stored), flatten(config)
+    # A sweep may grow or shrink, since each of its runs has a folder of its own.
+    free = (*UNIMPORTANT, "sweep.") if is_sweep(config) and is_sweep(stored) else UNIMPORTANT
+    if changed := [name for name in now if not name.startswith(free) and before[name] != now[name]]:
         differences = "; ".join(f"{name} was {before[name]!r} and is now {now[name]!r}" for name in changed)
         raise InputError(f"{folder} holds the run of another config ({differences}): choose another --workdir")
     if source and stored_data != fingerprint(source):
@@ -46,7 +48,7 @@ def check(folder: Path, config: ConfigDict, source: Source | None = None) -> Non
 
 
 @contextmanager
-def claimed(folder: Path, config: ConfigDict, source: Source) -> Iterator[None]:
+def claimed(folder: Path, config: ConfigDict, source: Source | None = None) -> Iterator[None]:
     """Holds the folder for this run, and records what the run is."""
     check(folder, config, source)
     try:
@@ -58,7 +60,9 @@ def claimed(folder: Path, config: ConfigDict, source: Source) -> Iterator[None]:
         raise InputError(f"{folder} cannot be written: {error.strerror}") from None
     with lock:
         check(folder, config, source)  # another launch may have come and gone in between
-        files.write_json(folder / "config.json", config.to_dict() | {"data_fingerprint": fingerprint(source)})
+        files.write_json(
+            folder / "config.json", config.to_dict() | {"data_fingerprint": source and fingerprint(source)}
+        )
         yield
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fer_jax import kernels
+from fer_jax.errors import InputError
 from fer_jax.kernels import custom_call, vector, winograd
 
 Padding = tuple[tuple[int, int], tuple[int, int]]  # (above, below), (left, right)
@@ -30,6 +31,10 @@ def conv(
     """
     size = kernel.shape[0]
     padding = size // 2 if padding is None else padding
+    if min(x.shape[1:3]) + 2 * padding < size:
+        raise InputError(
+            f"the images are too small: a {size}×{size} convolution is left with {x.shape[1]} pixels a side"
+        )
     pads = ((padding, padding), (padding, padding))
     bias = jnp.zeros_like(kernel[0, 0, 0]) if bias is None else bias
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from fer_jax import kernels
 from fer_jax.kernels import custom_call, vector
-from fer_jax.kernels.vector import Code, Pointer, Value
+from fer_jax.kernels.vector import AHEAD, Code, Pointer, Value
 
 ACTIVATIONS: dict[str | None, Callable[[Array], Array]] = {
     None: lambda x: x,
@@ -69,7 +69,7 @@ _activate.defvjp(lambda *args: (_activate(*args), args[:3]), _activate_backward)
 
 def sum_powers(code: Code, shape: tuple[int, ...], x: Pointer, sums: Pointer) -> None:
     for place, _, add in _summing(code, shape, sums):
-        value = (x + place).load()
+        value = (x + place).stream()
         add(value, value * value)
 
 
@@ -77,7 +77,8 @@ def activate(code: Code, spec: Any, x: Pointer, scale: Pointer, shift: Pointer, 
     shape, activation = spec
     for pixel in code.range(math.prod(shape), shape[-1]):
         for channel in code.range(shape[-1], code.cpu.lanes):
-            z = (x + pixel + channel).load() * (scale + channel).load() + (shift + channel).load()
+            z = (x + pixel + channel).stream() * (scale + channel).load() + (shift + channel).load()
+            (out + pixel + channel + AHEAD).prefetch()
             (out + pixel + channel).store(_value_and_slope(code, activation, z)[0])
 
 
@@ -86,9 +87,10 @@ def activate_gradients(
 ) -> None:
     shape, activation = spec
     for place, channel, add in _summing(code, shape, sums):
-        value, factor = (x + place).load(), (scale + channel).load()
+        value, factor = (x + place).stream(), (scale + channel).load()
         _, slope = _value_and_slope(code, activation, value * factor + (shift + channel).load())
-        inner = (error + place).load() * slope
+        inner = (error + place).stream() * slope
+        (back + place + AHEAD).prefetch()
         (back + place).store(inner * factor)
         add(inner * value, inner)
 

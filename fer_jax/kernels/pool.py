@@ -44,7 +44,7 @@ _pool.defvjp(lambda x, window: (_pool(x, window), x), _backward)
 def pool(code: Code, spec: tuple[Shape, Window], x: Pointer, out: Pointer) -> None:
     for sample in code.range(spec[0][0]):
         for output, inputs in _windows(code, *spec, sample):
-            (out + output).store(functools.reduce(code.maximum, [(x + place).load() for place in inputs]))
+            (out + output).store(functools.reduce(code.maximum, [(x + place).stream() for place in inputs]))
 
 
 def unpool(code: Code, spec: tuple[Shape, Window], x: Pointer, error: Pointer, back: Pointer) -> None:
@@ -53,7 +53,7 @@ def unpool(code: Code, spec: tuple[Shape, Window], x: Pointer, error: Pointer, b
         for word in code.range(height * width * channels, code.cpu.lanes):
             (back + sample * (height * width * channels) + word).store(code.constant(0.0))
         for output, inputs in _windows(code, *spec, sample):
-            values = [(x + place).load() for place in inputs]
+            values = [(x + place).stream() for place in inputs]
             top, unclaimed = functools.reduce(code.maximum, values), (error + output).load()
             for place, value in zip(inputs, values, strict=True):
                 share = code.where(top > value, code.constant(0.0), unclaimed)

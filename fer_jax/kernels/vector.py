@@ -14,6 +14,7 @@ from typing import Any
 from llvmlite import binding, ir
 
 LINE = 16  # words in a cache line
+AHEAD = 4096  # words
 FLOAT, INDEX, INT32, POINTER = ir.FloatType(), ir.IntType(64), ir.IntType(32), ir.PointerType()
 
 
@@ -106,6 +107,11 @@ class Pointer:
         if words < lanes:
             part = self.code.shuffle(part, ir.Constant(part.type, 0.0), [min(i, words) for i in range(lanes)])
         return Value(self.code, part)
+
+    def stream(self) -> Value:
+        """One vector of an array that is read from start to end, asking early for what comes later."""
+        (self + AHEAD).prefetch()
+        return self.load()
 
     def broadcast(self) -> Value:
         """One word in every lane."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fer_jax.errors import InputError
+from fer_jax.models.crop_cnn import CropCNN
 from fer_jax.models.fast import FastNet
 from fer_jax.models.gap_cnn import GapCNN
 from fer_jax.models.lenet import LeNet
@@ -17,6 +18,7 @@ NETWORKS: dict[str, type[Network]] = {
     "vgg": VGG,
     "vgg_f": VGGF,
     "resnet": ResNet,
+    "crop_cnn": CropCNN,
 }
 
 

@@ -39,10 +39,6 @@ class Inputs:
     std: tuple[float, ...] = (0.25,)
 
     @property
-    def stored_shape(self) -> tuple[int, int, int]:
-        return self.size, self.size, self.channels
-
-    @property
     def network_shape(self) -> tuple[int, int, int]:
         return self.network_size, self.network_size, max(self.channels, len(self.mean))
 

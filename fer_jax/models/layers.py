@@ -114,6 +114,15 @@ class MaxPool(nn.Module):
         return max_pool(x, self.size, self.stride, self.padding)
 
 
+class AveragePool(nn.Module):
+    """Over 2×2 squares. An odd last row or column is left out."""
+
+    def __call__(self, x: Array, mode: Mode) -> Array:
+        batch, height, width, channels = x.shape
+        squares = x[:, : height // 2 * 2, : width // 2 * 2].reshape(batch, height // 2, 2, width // 2, 2, channels)
+        return squares.mean((2, 4))
+
+
 class GlobalAveragePool(nn.Module):
     def __call__(self, x: Array, mode: Mode) -> Array:
         return x.mean((1, 2), dtype=jnp.float32)

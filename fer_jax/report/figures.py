@@ -1,19 +1,23 @@
-"""The pictures in a run's folder, drawn from its results."""
+"""The plots in a run's folder, drawn from its results."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from fer_jax.report.plots import plot_confusion, plot_curves, plot_sensitivity
+from fer_jax.metrics import calibration
+from fer_jax.report import text
+from fer_jax.report.heldout import HeldOut
+from fer_jax.report.plots import plot_calibration, plot_confusion, plot_curves, plot_sensitivity
 
 
-def draw_figures(results: Mapping[str, Any], folder: Path) -> None:
-    protocol, head, history = results["protocol"], results["head"], results["history"]
-    split, score = list(results["scores"][head].items())[-1]
-    title = f"{head} head, {split} split: {score['accuracy']:.1%} ({protocol})"
-    plot_confusion(score["confusion"], results["classes"], folder / "confusion.png", title)
+def draw_figures(results: text.Results, folder: Path) -> None:
+    (split, score), history = text.headline(results), results["history"]
+    about = f"{results['head']} head, {split} split ({results['protocol']})"
+    plot_confusion(
+        score["confusion"], results["classes"], folder / "confusion.png", f"{score['accuracy']:.1%}: {about}"
+    )
+    held_out = HeldOut.load(folder, split)
+    plot_calibration(*calibration(held_out.probabilities.max(1), held_out.right), folder / "calibration.png", about)
     if history:
-        plot_curves(history, folder / "curves.png", f"Training ({protocol})")
+        plot_curves(history, folder / "curves.png", f"Training ({results['protocol']})")
     for scan in (record["scan"] for record in history if "scan" in record):
         accuracies = {layer: dict(pairs) for layer, pairs in scan["accuracies"].items()}
         plot_sensitivity(scan["baseline"], accuracies, scan["chosen"], folder / "sensitivity.png")

@@ -1,4 +1,4 @@
-"""Training curves, confusion matrices and pruning sensitivity. A path's suffix chooses the format."""
+"""Training curves, confusion matrices, calibration and pruning sensitivity. A path's suffix chooses the format."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -66,6 +66,22 @@ def plot_confusion(confusion: ArrayLike, classes: Sequence[str], path: Path | st
         text = f"{share:.1%}\n{counts[row, column]:,}" if roomy else f"{100 * share:.0f}"
         colour = "white" if share > 0.55 else "black"
         axes.text(column, row, text, ha="center", va="center", color=colour, size=font_size - 1)
+    _save(figure, path)
+
+
+def plot_calibration(
+    confidence: np.ndarray, accuracy: np.ndarray, counts: np.ndarray, path: Path | str, title: str
+) -> None:
+    """Draws accuracy by confidence, with each bin's area by its number of samples."""
+    figure = Figure(figsize=(4.8, 4.4), layout="constrained")
+    axes, gap = figure.subplots(), np.average(np.abs(accuracy - confidence), weights=counts)
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
+    axes.scatter(confidence, accuracy, 10 + 400 * counts / counts.sum(), BLUE, clip_on=False)
+    axes.set(xlabel="Confidence (area: share of the samples)", ylabel="Accuracy", xlim=(0, 1), ylim=(0, 1))
+    axes.set_title(f"{title}\nmean gap {100 * gap:.1f} points", size="medium", pad=12, **LITERAL)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _lighten(axes)
     _save(figure, path)
 
 

@@ -4,53 +4,88 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from fer_jax.models.inputs import Inputs, View
+
+BACKDROP_TOLERANCE = 40  # of 255: how far from a corner's colour a pixel still counts as backdrop
 
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """Each amount is the largest change, in either direction."""
+    """Each amount is the largest change, in either direction. docs/configs.md describes them."""
 
     flip: str = "none"
-    rotation: float = 0.0  # radians
+    rotation: float = 0.0
     zoom: float = 0.0
-    shift: float = 0.0  # fraction of the side
+    shift: float = 0.0
+    crop: float = 0.0
     contrast: float = 0.0
     brightness: float = 0.0
-    erase: float = 0.0  # the chance of a grey rectangle, with sides of 20 to 50% of the image's
+    colour: float = 0.0
+    erase: float = 0.0
+    backdrop: float = 0.0
+    mixup: float = 0.0
 
     @property
     def only_flips(self) -> bool:
         return self == Augmentation(self.flip)
 
-    def mirrors(self, key: Array, turn: Array | None) -> Array:
-        """Whether a sample is mirrored. Alternating flips mirror it when `turn` is odd."""
-        if self.flip == "alternate" and turn is not None:
-            return turn % 2 == 1
+    def mirrors(self, key: Array, visit: Array | None) -> Array:
+        """Whether a sample is mirrored. Alternating flips mirror it on every odd visit."""
+        if self.flip == "alternate" and visit is not None:
+            return visit % 2 == 1
         return (_draw(key)[0] > 0) & (self.flip != "none")
 
-    def __call__(self, inputs: Inputs, image: Array, key: Array, turn: Array | None = None) -> Array:
+    def mix(self, x: Array, keys: Array) -> tuple[Array, np.ndarray, Array]:
+        """Mixup: blends each image with a partner. Returns the blends, the partners, and the partners' shares.
+
+        Partners are neighbours in the batch, so that devices with even parts of it pair the same images.
+        """
+        partners = np.minimum(np.arange(len(x)) ^ 1, len(x) - 1)
+        shares = self.mixup * jax.vmap(_draw)(keys)[:, 20] ** 2
+        return x + shares[:, None, None, None] * (x[partners] - x), partners, shares
+
+    def __call__(
+        self, inputs: Inputs, image: Array, key: Array, visit: Array | None = None, quarter_turns: ArrayLike = 0
+    ) -> Array:
         """One stored image as a network input."""
-        draws = _draw(key)
-        angle, zoom, right, down, contrast, brightness, erase = draws[1:8]
+        draws, channels = _draw(key), image.shape[-1]
+        angle, zoom, right, down, contrast, brightness, crop = draws[1:8]
+        if self.backdrop:
+            image = jnp.where(abs(draws[8]) < self.backdrop, _repaint(image, 255 * abs(draws[9 : 9 + channels])), image)
+        side = 1 - self.crop * abs(crop)  # of the square that is kept, which may lie anywhere in the image
+        reach = self.shift + (1 - side) / 2
         view = View(
-            mirror=self.mirrors(key, turn),
-            zoom=1 + self.zoom * zoom,
-            right=self.shift * right,
-            down=self.shift * down,
-            angle=self.rotation * angle,
+            mirror=self.mirrors(key, visit),
+            zoom=(1 + self.zoom * zoom) / side,
+            right=reach * right,
+            down=reach * down,
+            angle=self.rotation * angle + np.pi / 2 * quarter_turns,
         )
-        pixels = inputs.resample(image, view)
+        pixels = inputs.resample(image, view) * (1 + self.colour * draws[12 : 12 + channels])
         pixels += (pixels - 0.5) * (self.contrast * contrast) + self.brightness * brightness
         if self.erase:
-            centre, half_side = draws[8:10] / 2, 0.175 + 0.075 * draws[10:12]
-            inside = jnp.abs(jnp.linspace(-0.5, 0.5, len(pixels))[:, None] - centre) < half_side
-            hit = inside[:, None, :1] & inside[None, :, 1:] & (jnp.abs(erase) < self.erase)
-            pixels = jnp.where(hit, 0.5, pixels)
+            pixels = jnp.where((abs(draws[15]) < self.erase) & _rectangle(len(pixels), draws[16:20]), 0.5, pixels)
         return inputs.normalise(pixels)
 
 
 def _draw(key: Array) -> Array:
-    return jax.random.uniform(key, (12,), minval=-1)
+    return jax.random.uniform(key, (21,), minval=-1)
+
+
+def _repaint(image: Array, colour: Array) -> Array:
+    """Paints over whatever has a corner's colour, so that the backdrop no longer tells the class."""
+    pixels = image.astype(jnp.float32)
+    corners = [pixels[row, column] for row in (0, -1) for column in (0, -1)]
+    distance = jnp.stack([jnp.square(pixels - corner).sum(-1, keepdims=True) for corner in corners]).min(0)
+    return jnp.where(distance < BACKDROP_TOLERANCE**2, colour, pixels)
+
+
+def _rectangle(size: int, draws: Array) -> Array:
+    """A mask centred anywhere, with sides of 20 to 50% of the image's."""
+    centre, half_side = draws[:2] / 2, 0.175 + 0.075 * draws[2:]
+    inside = abs(jnp.linspace(-0.5, 0.5, size)[:, None] - centre) < half_side
+    return inside[:, None, :1] & inside[None, :, 1:]

@@ -17,7 +17,7 @@ from fer_jax.training.step import Batch, Metrics, micro_batch_size, train_step
 from fer_jax.training.trunk import Trunk
 
 # Of network input in one dispatch: about a second's work on a CPU, and all of FER2013 on an accelerator.
-CPU_PIXELS, ACCELERATOR_PIXELS = 2**22, 2**28
+CPU_PIXELS, ACCELERATOR_PIXELS = 2**22, 2**27
 RESIDENT_BYTES = 2**31  # a data set up to this size stays on an accelerator
 BY_SAMPLE = P(None, devices.AXIS)  # of (steps, samples, ...)
 
@@ -37,9 +37,8 @@ class Dispatcher:
 
         pixels = 2**8 if recipe.trunk else recipe.inputs.network_size**2  # past a trunk, little work is left
         self._logits = devices.batched(logits, pixels)
-        self.most_steps = max(
-            1, (CPU_PIXELS if devices.on_cpu() else ACCELERATOR_PIXELS) // (recipe.inputs.network_size**2 * batch_size)
-        )
+        work = max(recipe.inputs.network_size, recipe.inputs.size) ** 2 * batch_size
+        self.most_steps = max(1, (CPU_PIXELS if devices.on_cpu() else ACCELERATOR_PIXELS) // work)
         self._trunk = Trunk(recipe, images) if recipe.trunk else None
         resident = not devices.on_cpu() and images.nbytes <= RESIDENT_BYTES and not recipe.trunk
         self._on_host, self._inputs = images, self.replicate(images) if resident else images

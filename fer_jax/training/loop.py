@@ -13,6 +13,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from scipy.special import log_softmax
 
+from fer_jax import devices
 from fer_jax.data import Split
 from fer_jax.errors import DivergedError
 from fer_jax.models.network import multiply_adds
@@ -21,8 +22,8 @@ from fer_jax.training.checkpoints import Checkpoints
 from fer_jax.training.dispatch import Dispatcher
 from fer_jax.training.dsd import DSDState, measured_sparsity
 from fer_jax.training.progress import Progress
-from fer_jax.training.sampling import class_weights, epoch_order
-from fer_jax.training.state import Recipe, TrainState, Tree, create_recipe
+from fer_jax.training.sampling import class_weights, epoch_order, with_rotated_copies
+from fer_jax.training.state import TrainState, Tree, create_recipe
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,6 @@ class Trainer:
         self.images_per_epoch = self.steps_per_epoch * self.batch_size
         self.recipe = create_recipe(config, num_classes, self.steps_per_epoch)
         self.dispatcher = Dispatcher(self.recipe, samples.images, self.batch_size)
-        self._stages = [*map(self.recipe.at_size, config.train.grow), self.recipe]
 
         # Dispatches have one length, and end wherever an epoch does or the sensitivity scan is due.
         sparse_starts = [phase.start for phase in self.recipe.schedule.phases if phase.sparse]
@@ -57,8 +57,8 @@ class Trainer:
         good, history = checkpoints.restore({"state": state, "kept": state.variables})
         if len(history) == settings.epochs:
             return good["kept"], history
-        if history:
-            logger.info("Resuming after epoch %d", len(history))
+        where = devices.describe(self.dispatcher.mesh.size)
+        logger.info("%s on %s", f"Resuming after epoch {len(history)}" if history else "Training", where)
         state, saved_at = self.dispatcher.replicate(good["state"]), -math.inf
         self.dispatcher.prepare(state.variables, np.concatenate([train, validation]), folder)
 
@@ -91,7 +91,7 @@ class Trainer:
         """The epoch that follows `history`."""
         epoch, schedule, dispatcher = len(history) + 1, self.recipe.schedule, self.dispatcher
         drops = schedule.drops([record["validation_accuracy"] for record in history])
-        state = state.replace(recipe=self._stage(epoch), drops=dispatcher.replicate(drops))
+        state = state.replace(drops=dispatcher.replicate(drops))
         record: Record = {"epoch": epoch}
         step, parts = len(history) * self.steps_per_epoch, []
         for rows, columns in self.batches(train, epoch):
@@ -110,7 +110,7 @@ class Trainer:
         if isinstance(state.opt_state, DSDState):
             record["sparse"] = schedule.phases[record["phase"]].sparse
             record["sparsity"] = measured_sparsity(state.params, state.opt_state)
-        return state.replace(recipe=self.recipe), record
+        return state, record
 
     def kept_epoch(self, history: list[Record]) -> int:
         """The last epoch, or the best on validation data among those that end in the last phase."""
@@ -121,21 +121,18 @@ class Trainer:
 
     def flops(self) -> int:
         """Of one fit, as papers count them: 6 × multiply-adds × images seen."""
-        costs = {stage: multiply_adds(stage.module, stage.inputs.network_shape) for stage in self._stages}
-        by_epoch = [costs[self._stage(epoch)] for epoch in range(1, self.config.train.epochs + 1)]
-        return 6 * sum(by_epoch) * self.images_per_epoch
-
-    def _stage(self, epoch: int) -> Recipe:
-        """Equal shares of the epochs train at each size of `train.grow`, and the last at the full size."""
-        later = self.config.train.epochs - epoch
-        return self._stages[-1 - later * len(self._stages) // self.config.train.epochs]
+        images = self.config.train.epochs * self.images_per_epoch
+        return 6 * multiply_adds(self.recipe.module, self.recipe.inputs.network_shape) * images
 
     def batches(self, train: np.ndarray, epoch: int) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
         """For each dispatch, the rows of its images and its other columns, as (steps, batch, ...)."""
         settings, samples = self.config.train, self.samples
-        labels = (samples.labels if samples.targets is None else samples.targets)[train]
-        classes = labels if labels.ndim == 1 else labels.argmax(1)
-        columns = {"label": labels, "index": np.arange(len(train), dtype=np.int32)}
+        train, turns = training_pool(self.config, samples, train)
+        labels, classes = (
+            (samples.labels if samples.targets is None else samples.targets)[train],
+            _classes(samples, train),
+        )
+        columns = {"label": labels, "index": np.arange(len(train), dtype=np.int32), "quarter_turns": turns}
         if settings.class_weights:
             columns["weight"] = class_weights(classes)
         order = epoch_order(classes, self.images_per_epoch, self.config.seed, epoch, settings.balanced_sampling)
@@ -154,6 +151,18 @@ class Trainer:
         state, found = sensitivity.scan(state, accuracy, self.config.dsd.scan, self.config.dsd.tolerance)
         logger.info("The sensitivity scan chose %s", found["chosen"])
         return self.dispatcher.replicate(state), found
+
+
+def training_pool(config: ConfigDict, samples: Split, train: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that an epoch draws from, and the quarter turns of each."""
+    if not config.train.rotated_copies:
+        return train, np.zeros(len(train), np.int32)
+    positions, turns = with_rotated_copies(_classes(samples, train))
+    return train[positions], turns
+
+
+def _classes(samples: Split, rows: np.ndarray) -> np.ndarray:
+    return samples.labels[rows] if samples.targets is None else samples.targets[rows].argmax(1)
 
 
 def _require_finite(loss: Any, epoch: int) -> None:

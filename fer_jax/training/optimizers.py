@@ -12,15 +12,24 @@ from fer_jax.training.muon import muon
 
 
 def optimizer(
-    name: str, factor: Array | float, *, learning_rate: float, muon_rate: float, momentum: float, weight_decay: float
+    name: str,
+    factor: Array | float,
+    *,
+    learning_rate: float,
+    muon_rate: float,
+    momentum: float,
+    weight_decay: float,
+    dense_l2: float,
 ) -> optax.GradientTransformation:
-    """The optimiser, at `factor` times its learning rates. Weight decay is decoupled, and spares biases and scales."""
+    """The optimiser, at `factor` times its learning rates.
+
+    `weight_decay` shrinks all kernels directly. `dense_l2` acts as a term `dense_l2 / 2 × Σw²` in the loss would,
+    over the dense layers' kernels.
+    """
 
     def descend(direction: optax.GradientTransformation) -> optax.GradientTransformation:
-        decay = (
-            [optax.add_decayed_weights(weight_decay, _by_leaf(lambda array: array.ndim > 1))] if weight_decay else []
-        )
-        return optax.chain(direction, *decay, optax.scale(-learning_rate * factor))
+        penalty, decay = _add_weights(dense_l2, lambda w: w.ndim == 2), _add_weights(weight_decay, lambda w: w.ndim > 1)
+        return optax.chain(penalty, direction, decay, optax.scale(-learning_rate * factor))
 
     if name == "muon":
         parts = {"muon": muon(muon_rate * factor, momentum), "adam": descend(optax.scale_by_adam())}
@@ -32,6 +41,10 @@ def optimizer(
         "adagrad": optax.scale_by_rss(),
     }
     return descend(directions[name])
+
+
+def _add_weights(share: float, chosen: Callable[[Array], bool]) -> optax.GradientTransformation:
+    return optax.add_decayed_weights(share, _by_leaf(chosen)) if share else optax.identity()
 
 
 def _by_leaf(label: Callable[[Array], Any]) -> Callable[[optax.Params], Any]:

@@ -18,3 +18,16 @@ def epoch_order(labels: np.ndarray, count: int, seed: int, epoch: int, balanced:
     pools = [np.flatnonzero(labels == label) for label in np.unique(labels)] if balanced else [np.arange(len(labels))]
     share = -(-count // len(pools))
     return rng.permutation(np.concatenate([np.resize(rng.permutation(pool), share) for pool in pools]))[:count]
+
+
+def with_rotated_copies(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Positions in `labels`, and quarter turns: every sample as it is, then copies that top up the small classes.
+
+    A class grows toward the largest by copies at 90°, then 180°, then 270°, so to at most four times its size.
+    """
+    positions, turns = [np.arange(len(labels))], [np.zeros(len(labels), np.int32)]
+    for label, count in enumerate(counts := np.bincount(labels)):
+        copies = np.arange(min(counts.max() - count, 3 * count), dtype=np.int32)
+        positions.append(np.resize(np.flatnonzero(labels == label), len(copies)))
+        turns.append(1 + copies // max(int(count), 1))
+    return np.concatenate(positions), np.concatenate(turns)

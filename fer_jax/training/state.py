@@ -72,9 +72,6 @@ class Recipe:
         logits = output[0] if isinstance(output, tuple) else output
         return logits.astype(jnp.float32), changed.get("batch_stats", {})
 
-    def at_size(self, size: int) -> "Recipe":
-        return dataclasses.replace(self, inputs=dataclasses.replace(self.inputs, network_size=size))
-
     def start(self, seed: int) -> "TrainState":
         """A state at step zero."""
         state = self._fresh(seed)
@@ -142,19 +139,17 @@ def create_recipe(
     shapes, augmentation = variables["params"], Augmentation(**config.augment)
     if pretrained:
         pretrained.matching(variables)  # weights that do not fit are refused before anything starts
-    cacheable = frozen and augmentation.only_flips and not train.grow
+    cacheable = frozen and augmentation.only_flips and not train.rotated_copies
     for field, prefixes in {"model.frozen": frozen, "dsd.spare": config.dsd.spare}.items():
         if unknown := [start for start in prefixes if not any(name.startswith(start) for name in shapes)]:
             raise InputError(f"{field}: no layer's name starts with {unknown[0]!r}; they are {', '.join(shapes)}")
-    for size in train.grow:
-        smaller = functools.partial(_initialise, model, dataclasses.replace(inputs, network_size=size))
-        if jax.eval_shape(smaller, jax.random.key(0))["params"] != shapes:
-            raise InputError(f"train.grow needs a network that takes any size, and {config.model.name} does not")
     phases = parse_phases(config.dsd.phases, train.epochs * steps_per_epoch)
     rates = {path: config.dsd.sparsity for path in prunable(shapes) if not path.startswith(frozen + config.dsd.spare)}
 
     def scheduled(factor: Array | float) -> optax.GradientTransformation:
-        settings = {name: train[name] for name in ("learning_rate", "muon_rate", "momentum", "weight_decay")}
+        settings = {
+            name: train[name] for name in ("learning_rate", "muon_rate", "momentum", "weight_decay", "dense_l2")
+        }
         plain = optimizer(train.optimizer, factor, **settings)
         if not any(phase.sparse for phase in phases):
             return plain

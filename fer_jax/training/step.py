@@ -55,7 +55,8 @@ def eval_step(state: TrainState, batch: Batch, axis_name: Any = None) -> Metrics
     """The `loss` and `accuracy` on a batch without augmentation, and each sample's `logits`."""
     _check(state, batch)
     logits, _ = state.recipe.forward(state.variables, state.recipe.inputs(batch["image"]))
-    return {**_mean_over_devices(_metrics(state, logits, batch), axis_name), "logits": logits}
+    metrics = _metrics(state, logits, [(jnp.asarray(batch["label"]), batch.get("weight", 1))])
+    return {**_mean_over_devices(metrics, axis_name), "logits": logits}
 
 
 def micro_batch_size(batch_size: int, wanted: int | None) -> int:
@@ -65,23 +66,31 @@ def micro_batch_size(batch_size: int, wanted: int | None) -> int:
 
 
 def _loss(trained: Tree, samples: Batch, *, state: TrainState, frozen: Tree, axis_name: Any) -> tuple[Array, Any]:
-    recipe = state.recipe
-    turns = samples["index"] + state.step // recipe.schedule.steps_per_epoch if "index" in samples else None
-    variables, keys = {"params": frozen | trained, "batch_stats": state.batch_stats}, samples["key"]
+    recipe, augmentation, keys = state.recipe, state.recipe.augmentation, samples["key"]
+    visits = samples["index"] + state.step // recipe.schedule.steps_per_epoch if "index" in samples else None
     if "trunk" in samples:  # the trainer's stand-in for images: the frozen layers' output for each flip
-        x = samples["trunk"][jnp.arange(len(keys)), jax.vmap(recipe.augmentation.mirrors)(keys, turns).astype(int)]
-        logits, batch_stats = recipe.forward(variables, x, keys, axis_name, start=recipe.trunk)
+        mirrored = jax.vmap(augmentation.mirrors)(keys, visits).astype(int)
+        x, layers = samples["trunk"][jnp.arange(len(keys)), mirrored], {"start": recipe.trunk}
     else:
-        x = jax.vmap(functools.partial(recipe.augmentation, recipe.inputs))(samples["image"], keys, turns)
-        logits, batch_stats = recipe.forward(variables, x, keys, axis_name)
-    metrics = _metrics(state, logits, samples)
+        turns = samples.get("quarter_turns", jnp.zeros(len(keys)))
+        x, layers = jax.vmap(functools.partial(augmentation, recipe.inputs))(samples["image"], keys, visits, turns), {}
+
+    labels, weights = jnp.asarray(samples["label"]), samples.get("weight", jnp.ones(len(keys)))
+    targets = [(labels, weights)]
+    if augmentation.mixup:
+        x, partners, shares = augmentation.mix(x, keys)
+        targets = [(labels, weights * (1 - shares)), (labels[partners], weights[partners] * shares)]
+    variables = {"params": frozen | trained, "batch_stats": state.batch_stats}
+    logits, batch_stats = recipe.forward(variables, x, keys, axis_name, **layers)
+    metrics = _metrics(state, logits, targets)
     return metrics["loss"], (metrics, optax.tree.sub(batch_stats, state.batch_stats))
 
 
-def _metrics(state: TrainState, logits: Array, batch: Batch) -> Metrics:
-    labels = jnp.asarray(batch["label"])
-    right = logits.argmax(-1) == (labels.argmax(-1) if labels.ndim > 1 else labels)
-    return {"loss": jnp.mean(state.recipe.loss(logits, labels) * batch.get("weight", 1)), "accuracy": right.mean()}
+def _metrics(state: TrainState, logits: Array, targets: list[tuple[Array, Any]]) -> Metrics:
+    """The loss over all pairs of (labels, weights), and the accuracy on the first."""
+    loss = jnp.array([jnp.mean(state.recipe.loss(logits, labels) * weights) for labels, weights in targets]).sum()
+    labels = targets[0][0]
+    return {"loss": loss, "accuracy": jnp.mean(logits.argmax(-1) == (labels.argmax(-1) if labels.ndim > 1 else labels))}
 
 
 def _mean_over_parts(function: Any, samples: Batch, parts: int) -> Any:

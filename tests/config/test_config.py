@@ -39,7 +39,7 @@ def test_variants_combine_in_any_order():
     ],
 )
 def test_typed_text_takes_the_fields_type(name, text, value):
-    assert flatten(override(BASE, {name: text}))[name] == value
+    assert flatten(override(load_config("fusion"), {name: text}))[name] == value
 
 
 @pytest.mark.parametrize(

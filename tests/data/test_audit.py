@@ -1,9 +1,10 @@
 import json
 
 import numpy as np
+import pytest
 from PIL import Image
 
-from fer_jax.data import conflicting, flat, read
+from fer_jax.data import Source, Split, conflicting, flat, read
 from fer_jax.data.audit import audit, describe
 
 
@@ -60,3 +61,16 @@ def test_flat_means_one_colour_not_one_value():
 def test_a_missing_label_is_no_conflict():
     hashes = np.uint64([2**64 - 1, 2**64 - 1, 2**64 - 2, 2**64 - 2, 2**64 - 1])
     assert conflicting(hashes, np.int32([0, 1, 0, -1, -1])).tolist() == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize("backdrop_by", ["class", "group"])
+def test_a_backdrop_that_tells_the_class_is_a_warning(backdrop_by):
+    """A backdrop that only tells which leaf it is must not count, though it tells the class of that leaf."""
+    rng, groups = np.random.default_rng(0), np.arange(600) // 4
+    labels = groups % 3
+    colours = rng.integers(0, 250, (150, 3))[labels if backdrop_by == "class" else groups]
+    images = np.uint8(colours[:, None, None] + rng.integers(0, 5, (600, 8, 8, 3)))
+    samples = Split(images, labels, np.arange(600).astype(str), np.arange(600, dtype=np.uint64), groups.astype(str))
+    report = audit(Source("leaves", "folders", list("abc"), samples))
+    assert report["border_accuracy"] == pytest.approx(1 if backdrop_by == "class" else 1 / 3, abs=0.12)
+    assert ("border pixels alone" in describe(report)) == (backdrop_by == "class")

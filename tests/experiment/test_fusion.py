@@ -5,7 +5,9 @@ import pytest
 
 import fer_jax
 from fer_jax import InputError
-from fer_jax.experiment.blocks import NetworkBlock, WordsBlock, leaked
+from fer_jax.config import flatten, override
+from fer_jax.experiment.blocks import NetworkBlock, WordsBlock, leaks
+from fer_jax.experiment.fusion import _block_config
 from fer_jax.report.text import describe_run
 
 FEW_WORDS = {"words__grids": (1, 2), "words__n_words": (60, 40)}
@@ -14,7 +16,7 @@ FEW_WORDS = {"words__grids": (1, 2), "words__n_words": (60, 40)}
 @pytest.fixture
 def fusion(tiny, finished):
     def make(*blocks, **changes):
-        data = {"data__path": finished.config.data.path, "data__limit": None}
+        data = {"data__path": finished.config.data.path, "data__limit": None, "data__size": 48}
         return tiny("fusion", **data | FEW_WORDS | {"fusion__blocks": blocks} | changes)
 
     return make
@@ -47,14 +49,37 @@ def test_a_given_run_takes_the_place_of_its_network(fusion, finished, tmp_path, 
 
 
 def test_a_block_that_trained_on_the_test_split_is_refused(fusion, finished, tmp_path):
-    config = fusion("words", str(finished.folder), data__protocol="paper_split")
-    with pytest.raises(InputError, match=r"trained on \d+ images of this run's"):
-        fer_jax.run(config, tmp_path / "run")
+    for config in fusion("words", str(finished.folder)), fusion("gap_svm", model__weights=finished.folder):
+        config.data.protocol = "paper_split"
+        with pytest.raises(InputError, match=r"trained on .*\d+ test images of this run"):
+            fer_jax.run(config, tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("blocks", "changes", "message"),
+    [
+        (["bovw"], {}, "bovw is not one network"),
+        (["crop_cnn"], {}, "--config.data.size=128 --config.data.channels=3"),
+        (["words"], {"words__grids": (1,)}, "one number a level"),
+        (["words"], {"head__name": "svm"}, "the heads for fused blocks"),
+        (["words"], {"model__name": "fast"}, "start from the preset fusion"),
+    ],
+)
+def test_a_bad_fusion_is_refused_before_a_folder_is_made(fusion, tmp_path, blocks, changes, message):
+    with pytest.raises(InputError, match=message):
+        fer_jax.run(fusion(*blocks, **changes), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_block_keeps_all_that_the_fusion_does_not_set():
+    config = override(fer_jax.load_config("bovw"), {"train.learning_rate": "0.001", "dsd.phases": ""})
+    wanted = flatten(fer_jax.load_config("resnet18")) | {"train.learning_rate": 0.001, "dsd.phases": ""}
+    assert flatten(_block_config(config, "resnet18", seed=0)) == wanted
 
 
 def test_the_datas_own_repeats_are_no_leak(faces):
     samples = faces["train"].take([0, 1, 2, 0, 3])
     source = fer_jax.data.Source("", "", [], samples)
     partition = fer_jax.data.Partition(np.array([0, 1]), np.array([2]), np.array([3, 4]))
-    assert leaked(samples.hashes[:2], source, partition, "test") == 0
-    assert leaked(samples.hashes, source, partition, "test") == 1
+    assert not leaks(samples.hashes[:2], source, [partition])
+    assert leaks(samples.hashes, source, [partition]) == "1 validation and 1 test images of this run"

@@ -61,6 +61,17 @@ def test_a_finished_run_only_returns_its_results(finished):
     assert contents(finished.folder) == before
 
 
+def test_a_finished_run_needs_its_data_no_more(finished, tmp_path):
+    folder, config = shutil.copytree(finished.folder, tmp_path / "run"), checked(finished.config)
+    config.data.path = str(tmp_path / "gone.csv")
+    with pytest.raises(InputError, match=r"gone\.csv"):  # a new path that is wrong is still a mistake
+        fer_jax.run(config, folder)
+    (folder / "config.json").write_text(
+        (folder / "config.json").read_text().replace(finished.config.data.path, config.data.path)
+    )
+    assert fer_jax.run(config, folder) == finished.results
+
+
 def test_another_config_or_other_data_is_refused(finished, write_csv, tmp_path):
     before, config = contents(finished.folder), checked(finished.config)
     config.train.epochs = 4

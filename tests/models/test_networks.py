@@ -37,6 +37,6 @@ def test_the_small_cnn_costs_the_published_multiply_adds():
     assert multiply_adds(built("gap_svm"), (48, 48, 1)) == pytest.approx(85.6e6, rel=1e-3)
 
 
-@pytest.mark.parametrize("preset", sorted(file.stem for file in PRESETS.glob("*.py")))
-def test_every_preset_has_a_fer_plus_variant(preset):
+@pytest.mark.parametrize("preset", sorted({file.stem for file in PRESETS.glob("*.py")} - {"crop_cnn"}))
+def test_every_face_preset_has_a_fer_plus_variant(preset):
     assert fer_jax.load_config(f"{preset}:ferplus").data.rule and not fer_jax.load_config(preset).data.rule

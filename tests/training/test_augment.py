@@ -42,3 +42,17 @@ def test_random_changes_come_at_their_rates():
     assert share_changed(Augmentation()) == 0
     assert abs(share_changed(Augmentation("random")) - 0.5) < 0.05
     assert abs(share_changed(Augmentation(erase=0.25)) - 0.25) < 0.05
+
+
+def test_quarter_turns_are_exact_rotations():
+    for turns in range(4):
+        got = Augmentation()(PLAIN, IMAGE, jax.random.key(0), quarter_turns=turns)
+        np.testing.assert_allclose(got, np.rot90(IMAGE, turns) / 255, atol=1e-5)
+
+
+def test_a_backdrop_is_repainted_and_the_subject_is_not():
+    photo = np.zeros((12, 12, 3), np.uint8)
+    photo[3:9, 3:9] = 40, 160, 60
+    got = np.asarray(Augmentation(backdrop=1)(Inputs(12, 3, 12, (0.0,), (1.0,)), photo, jax.random.key(0)))
+    np.testing.assert_allclose(got[3:9, 3:9], photo[3:9, 3:9] / 255, atol=1e-5)
+    assert got[0, 0].max() > 0.1 and np.ptp(got[:3], axis=(0, 1)).max() < 1e-5

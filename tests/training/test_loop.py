@@ -93,10 +93,8 @@ def test_a_frozen_trunk_computed_once_trains_as_it_does_in_every_step(tiny, samp
 
 @pytest.mark.slow
 def test_the_accelerator_path_trains_the_same_network(tiny, samples, tmp_path, monkeypatch):
-    """XLA's own convolution, with the data on the devices, in growing sizes: all but the hardware."""
-    config = tiny(
-        "fast", model__depths=(1,), train__grow=(8,), train__epochs=2, train__micro_batch=None, train__optimizer="sgd"
-    )
+    """XLA's own convolution, with the data on the devices: all but the hardware."""
+    config = tiny("fast", model__depths=(1,), train__epochs=2, train__micro_batch=None, train__optimizer="sgd")
     wanted, _ = Trainer(config, samples, 7, 64).fit(TRAIN, VALIDATION, tmp_path / "cpu")
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     monkeypatch.setattr(dispatch, "ACCELERATOR_PIXELS", 2**13)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.utils.class_weight import compute_sample_weight
 
-from fer_jax.training.sampling import class_weights, epoch_order
+from fer_jax.training.sampling import class_weights, epoch_order, with_rotated_copies
 
 LABELS = st.lists(st.integers(0, 5), min_size=1, max_size=60).map(np.array)
 
@@ -23,3 +23,11 @@ def test_balanced_sampling_evens_the_classes_and_changes_by_epoch():
     first, second = (epoch_order(labels, 90, 0, epoch, balanced=True) for epoch in (1, 2))
     assert np.bincount(labels[first]).tolist() == [30, 0, 30, 30]
     assert set(first) != set(second)
+
+
+def test_rotated_copies_top_up_small_classes_without_repeating():
+    labels = np.repeat([0, 1, 3], [20, 8, 2])
+    positions, turns = with_rotated_copies(labels)
+    assert np.bincount(labels[positions]).tolist() == [20, 20, 0, 8]
+    assert len(set(zip(positions, turns, strict=True))) == 48
+    assert np.bincount(turns).tolist() == [30, 10, 6, 2]

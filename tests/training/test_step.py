@@ -46,7 +46,7 @@ def under_shard_map(state, batch):
 @pytest.mark.parametrize("micro_batch", [None, 4])
 def test_several_devices_give_one_devices_update(tiny, batch, spread, micro_batch):
     """With augmentation, dropout, batch normalisation and a sparse phase all at work."""
-    shape = {"model__depths": (0,), "model__dropout": 0.3, "train__micro_batch": micro_batch, "train__grow": ()}
+    shape = {"model__depths": (0,), "model__dropout": 0.3, "train__micro_batch": micro_batch}
     state = create_state(tiny("fast", **shape, **SGD, dsd__phases="1S", train__warmup=0), 7, 4)
     alone, metrics = jax.jit(train_step)(state, batch)
     assert np.abs(alone.params["output"]["kernel"] - state.params["output"]["kernel"]).max() > 1e-3
@@ -106,7 +106,7 @@ def test_soft_targets_and_weights_enter_the_loss(tiny, batch):
 
 
 def test_frozen_layers_have_no_optimiser_state_and_no_backward_pass(tiny, batch):
-    state = create_state(tiny("fast", model__depths=(0,), model__frozen=("conv", "norm"), train__grow=()), 7, 4)
+    state = create_state(tiny("fast", model__depths=(0,), model__frozen=("conv", "norm")), 7, 4)
     assert max(leaf.size for leaf in jax.tree.leaves(state.opt_state)) == state.params["output"]["kernel"].size
     lowered = jax.jit(train_step).lower(state, batch)
     assert "convolve_" in lowered.as_text() and "gradients_" not in lowered.as_text()
@@ -117,3 +117,34 @@ def test_frozen_layers_have_no_optimiser_state_and_no_backward_pass(tiny, batch)
 def test_float_images_are_refused(tiny, batch):
     with pytest.raises(InputError, match="must be uint8"):
         train_step(create_state(tiny(), 7, 4), {**batch, "image": jnp.float32(batch["image"]) / 255})
+
+
+def test_dense_l2_is_a_term_in_the_loss_of_dense_kernels_alone(tiny, batch):
+    plain, penalised = (
+        create_state(tiny("crop_cnn", **SGD, data__channels=1, model__hidden=(8,), train__dense_l2=l2), 7, 4)
+        for l2 in (0, 0.5)
+    )
+    change = optax.tree.sub(*(jax.jit(train_step)(state, batch)[0].params for state in (penalised, plain)))
+    np.testing.assert_allclose(change["fc1"]["kernel"], -0.1 * 0.5 * plain.params["fc1"]["kernel"], atol=1e-6)
+    np.testing.assert_allclose(change["conv1"]["kernel"], 0, atol=1e-6)
+
+
+def test_mixup_blends_labels_as_it_blends_images(tiny):
+    """Black images are of class 0 and white ones of class 1, so a blend's grey is its share of class 1."""
+
+    class Grey(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return x.mean((1, 2)) * 0.25 + 0.5 + self.param("unused", nn.initializers.zeros, ())
+
+    def squared_gap(grey, labels):
+        return (grey[:, 0] - labels) ** 2 - grey[:, 0] * (1 - grey[:, 0])  # zero on average over the right blend
+
+    labels = np.arange(64) % 2
+    batch = {"image": np.uint8(255 * labels)[:, None, None, None] * np.ones((16, 16, 1), np.uint8), "label": labels}
+    config = tiny(**STILL, augment__mixup=0.5)
+    assert jax.jit(train_step)(create_state(config, 2, 1, Grey(), squared_gap), batch)[1]["loss"] == pytest.approx(
+        0, abs=1e-5
+    )
+    blended = create_state(config, 2, 1, Grey(), lambda grey, _: jnp.minimum(grey, 1 - grey)[:, 0])
+    assert jax.jit(train_step)(blended, batch)[1]["loss"] == pytest.approx(1 / 6, abs=0.05)
