@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from fer_jax.experiment.run import run as run
     from fer_jax.features.words import BagOfVisualWords as BagOfVisualWords
     from fer_jax.heads.local_svc import LocalSVC as LocalSVC
+    from fer_jax.inference.export import export as export
     from fer_jax.inference.model import load as load
+    from fer_jax.inference.predict import predict as predict
     from fer_jax.training.dsd import dsd as dsd
     from fer_jax.training.state import create_state as create_state
     from fer_jax.training.step import eval_step as eval_step
@@ -29,9 +31,11 @@ _HOMES = {
     "create_state": "training.state",
     "dsd": "training.dsd",
     "eval_step": "training.step",
+    "export": "inference.export",
     "load": "inference.model",
     "load_config": "config",
     "load_dataset": "data",
+    "predict": "inference.predict",
     "run": "experiment.run",
     "setup": "devices",
     "train_step": "training.step",

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class DivergedError(RuntimeError):
     """The training loss stopped being finite."""
+
+
+class UnreadableError(RuntimeError):
+    """Some of a command's inputs could not be read, and the others are done."""

@@ -15,6 +15,17 @@ import safetensors.numpy
 from fer_jax.errors import InputError
 
 FORMAT = 1  # of everything in a run's folder
+BUNDLED = "bundled"  # stands for the face model that ships in the package
+
+
+def model_folder(location: str | os.PathLike[str]) -> Path:
+    """The saved model of a run, given the run's folder or the model's."""
+    if location == BUNDLED:
+        return Path(__file__).parent / "bundled"
+    for folder in Path(location).expanduser() / "model", Path(location).expanduser():
+        if (folder / "model.json").is_file():
+            return folder
+    raise InputError(f"{location} holds no saved model: expected the folder of a finished run")
 
 
 def cache_dir(name: str) -> Path:

@@ -3,11 +3,12 @@
 import argparse
 import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
 from fer_jax.cli import commands
-from fer_jax.errors import DivergedError, InputError
+from fer_jax.errors import DivergedError, InputError, UnreadableError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,8 +23,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     try:
         options.overrides = _overrides(rest)
-        print(options.command(options))
-    except (InputError, DivergedError, OSError) as error:
+        output = options.command(options)
+        for text in [output] if isinstance(output, str) else output:
+            print(text, flush=True)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, DivergedError, UnreadableError, OSError) as error:
         print(f"fer-jax: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
@@ -61,6 +66,20 @@ def _parser() -> argparse.ArgumentParser:
     add(commands.audit, data=True, json=True)
     add(commands.evaluate, model=True, data=True, json=True)
     add(commands.features, model=True, data=True).add_argument("out", metavar="OUT.npz")
+    predict = add(commands.predict, model=True)
+    predict.add_argument("inputs", nargs="+", metavar="INPUT", help="a file, a folder, camera or camera:N")
+    predict.add_argument("--format", choices=["jsonl", "csv"], default="jsonl")
+    predict.add_argument(
+        "--cropped", action=argparse.BooleanOptionalAction, help="each picture is one face, or never is"
+    )
+    predict.add_argument(
+        "--min-face", type=int, metavar="PIXELS", help="default: 20, or 1/64 of the longer side if more"
+    )
+    predict.add_argument("--annotate", metavar="DIR", help="also write the pictures and videos, with boxes and labels")
+    predict.add_argument("--explain", action="store_true", help="add activation maps, and a local SVM's neighbours")
+    export = add(commands.export)
+    export.add_argument("run", metavar="RUN", help="a finished run's folder, or bundled")
+    export.add_argument("out", metavar="OUT.onnx")
     compare = add(commands.compare)
     compare.add_argument("runs", nargs="+", metavar="RUN")
     compare.add_argument("--format", choices=["text", "markdown", "csv", "latex"], default="text")

@@ -1,15 +1,16 @@
-"""Each command returns its text, and imports what it needs only when it runs, so that `--help` is instant."""
+"""Each command returns or yields its text, and imports what it needs only when it runs, so that `--help` is instant."""
 
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import fer_jax
-from fer_jax.errors import InputError
+from fer_jax.errors import InputError, UnreadableError
 
-Command = Callable[[Namespace], str]
+Command = Callable[[Namespace], str | Iterator[str]]
 
 
 def train(options: Namespace) -> str:
@@ -45,6 +46,30 @@ def evaluate(options: Namespace) -> str:
     model = fer_jax.load(options.model)
     score = evaluation.evaluate(model, evaluation.read_for(model, options.data, options.votes))
     return json.dumps(score, indent=1) if options.json else describe_evaluation(score)
+
+
+def predict(options: Namespace) -> Iterator[str]:
+    """Find and classify the faces in pictures, folders, FER2013 CSV files, videos or a camera."""
+    from fer_jax.cli.records import as_csv_lines, as_json_lines
+    from fer_jax.inference.predict import open_model
+
+    model, unreadable = open_model(options.model, options.explain), []
+    settings = {name: getattr(options, name) for name in ("cropped", "min_face", "annotate", "explain")}
+    records = fer_jax.predict(options.inputs, model, **settings)
+
+    def readable(record: dict[str, Any]) -> bool:
+        unreadable.extend([record] if "error" in record else [])
+        return "error" not in record
+
+    yield from (as_csv_lines if options.format == "csv" else as_json_lines)(filter(readable, records), model.classes)
+    if unreadable:
+        raise UnreadableError(f"{len(unreadable)} of the inputs could not be read")
+
+
+def export(options: Namespace) -> str:
+    """Write a run's model, with its preprocessing, views and head, to one ONNX file."""
+    fer_jax.export(options.run, options.out)
+    return f"Wrote {options.out}"
 
 
 def compare(options: Namespace) -> str:

@@ -100,7 +100,7 @@ def conform(images: Any, size: int | None, channels: int | None) -> np.ndarray:
     if isinstance(images, str | os.PathLike | Image.Image):
         raise InputError("images: expected a batch or a list, but got one image; put it in a list")
     if isinstance(images, Sequence):
-        return gather(images, _as_image, size, channels, hashed=False)[0]
+        return gather(images, as_image, size, channels, hashed=False)[0]
     batch = np.asarray(images)
     if batch.dtype.kind in "UO":
         return conform(list(batch), size, channels)
@@ -116,7 +116,7 @@ def conform(images: Any, size: int | None, channels: int | None) -> np.ndarray:
     return gather(batch, _without_alpha, size, channels, hashed=False)[0]
 
 
-def _as_image(item: Any) -> np.ndarray:
+def as_image(item: Any) -> np.ndarray:
     if isinstance(item, str | os.PathLike):
         return decode(item)
     if isinstance(item, Image.Image):
@@ -159,7 +159,7 @@ def _to_uint8(values: np.ndarray) -> np.ndarray:
     return np.rint(values.astype(np.float32)).astype(np.uint8)
 
 
-def _fit(image: np.ndarray, size: int | None, channels: int | None) -> np.ndarray:
+def fit(image: np.ndarray, size: int | None, channels: int | None) -> np.ndarray:
     """Converts the colours of one (H, W, C) image, and stretches it to a square."""
     height, width, depth = image.shape
     if (height, width, depth) == (size or height, size or width, channels or depth):
@@ -186,7 +186,7 @@ def gather(
 
     def prepare(item: T) -> tuple[np.ndarray, int]:
         image = load(item)
-        return _fit(image, size, channels), fingerprint(image) if hashed else 0
+        return fit(image, size, channels), fingerprint(image) if hashed else 0
 
     pixels, hashes = bytearray(), list[int]()  # a bytearray grows in place, where stacking would copy
     shape: tuple[int, ...] = (size or 0, size or 0, channels or 1)

@@ -84,7 +84,8 @@ class Fitter:
         if head == "best":
             head = max(fitted, key=lambda name: np.sum(arrays[f"{name}/validation"].argmax(1) == labels["validation"]))
 
-        model = Model(self.source.classes, config.data.size, config.data.channels, list(extractors), fitted[head])
+        ids = samples.ids[partition.train[usable]].tolist() if head == "local_svm" else []
+        model = Model(self.source.classes, config.data.size, config.data.channels, list(extractors), fitted[head], ids)
         arrays |= {f"seen/{split}": model.has_seen(samples.hashes[getattr(partition, split)]) for split in self.splits}
         settings = {name: each.settings for name, each in fitted.items() if each}
         return Outcome(head, settings, [vars(training) for training in trainings], seconds, arrays), model

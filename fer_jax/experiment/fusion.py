@@ -21,7 +21,7 @@ from fer_jax.experiment.blocks import Block, EarlierBlock, NetworkBlock, Trainin
 from fer_jax.experiment.workdir import fingerprint
 from fer_jax.features.extractor import Embedding, Extractor
 from fer_jax.inference.model import EXTRACTORS
-from fer_jax.models.stored import BUNDLED, StoredNetwork
+from fer_jax.models.stored import StoredNetwork
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +58,11 @@ def named_blocks(config: ConfigDict, source: Source, partitions: list[Partition]
         name = f"{entry} #{repeats + 1}" if repeats else entry
         if entry == WORDS:
             blocks[name] = WordsBlock(config, source)
-        elif entry == BUNDLED or (Path(entry).expanduser() / "model").is_dir() or ("/" in entry and ".py" not in entry):
+        elif (
+            entry == files.BUNDLED
+            or (Path(entry).expanduser() / "model").is_dir()
+            or ("/" in entry and ".py" not in entry)
+        ):
             blocks[name] = earlier(entry, StoredNetwork.of_run(entry))
         else:
             own = _block_config(config, entry, seed=config.seed + repeats)

@@ -68,6 +68,13 @@ class LocalSVM:
         """(samples, classes) decision values."""
         return self._decide_each(blocks, [self.neighbors], [self.C])[0, 0]
 
+    def nearest(self, blocks: list[Block]) -> tuple[np.ndarray, np.ndarray]:
+        """Each sample's mean cosine with its neighbours over the blocks, and their rows, the nearest first."""
+        from fer_jax.heads.neighbourhoods import Neighbourhoods
+
+        similarities, rows = Neighbourhoods(blocks, self.train, self.weights).nearest(self.neighbors)
+        return similarities / sum(self.weights), rows
+
     def _decide_each(self, blocks: list[Block], sizes: Sequence[int], costs: Sequence[float]) -> np.ndarray:
         from fer_jax.heads.neighbourhoods import Neighbourhoods
 

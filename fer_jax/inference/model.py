@@ -15,7 +15,6 @@ from fer_jax.data.images import conform
 from fer_jax.features.extractor import Embedding, Extractor, WordsExtractor
 from fer_jax.features.network import NetworkExtractor
 from fer_jax.heads import Head, restore_head
-from fer_jax.models.stored import BUNDLED, model_folder
 
 SOFTMAX = "softmax"  # the head that is a network's own output layer
 EXTRACTORS: dict[str, type[Extractor]] = {kind.kind: kind for kind in (NetworkExtractor, WordsExtractor)}
@@ -31,6 +30,7 @@ class Model:
     channels: int
     blocks: list[Extractor]  # one network, unless the model is fused
     head: Head | None = None  # None for the softmax
+    train_ids: Sequence[str] = ()  # of a local SVM's training rows, for explanations
 
     def features(self, images: Any) -> Any:
         """A network's last hidden layer, as (images, width).
@@ -63,7 +63,11 @@ class Model:
             block.save(folder / f"block{number}")
         if self.head:
             files.write_bundle(folder / "head", self.head.settings, self.head.arrays())
-        parts = {"blocks": [block.kind for block in self.blocks], "head": self.head.name if self.head else SOFTMAX}
+        parts = {
+            "train_ids": list(self.train_ids),
+            "blocks": [block.kind for block in self.blocks],
+            "head": self.head.name if self.head else SOFTMAX,
+        }
         files.write_json(
             folder / "model.json", {"classes": self.classes, "size": self.size, "channels": self.channels, **parts}
         )
@@ -80,8 +84,8 @@ def probabilities(head: Head | None, embeddings: Sequence[Embedding]) -> np.ndar
 
 def load(run: str | os.PathLike[str] | None = None) -> Model:
     """The model that a run saved or, without an argument, the bundled face model. No stored code is run."""
-    folder = model_folder(BUNDLED if run is None else run)
+    folder = files.model_folder(files.BUNDLED if run is None else run)
     stored = files.read_json(folder / "model.json")
     blocks = [EXTRACTORS[kind].load(folder / f"block{number}") for number, kind in enumerate(stored["blocks"])]
     head = None if stored["head"] == SOFTMAX else restore_head(stored["head"], *files.read_bundle(folder / "head"))
-    return Model(stored["classes"], stored["size"], stored["channels"], blocks, head)
+    return Model(stored["classes"], stored["size"], stored["channels"], blocks, head, stored["train_ids"])

@@ -19,6 +19,12 @@ class View(NamedTuple):
     down: ArrayLike = 0.0
     angle: ArrayLike = 0.0  # in radians
 
+    def matrix(self) -> Array:
+        """Takes (x, y, 1) in the view to (x, y) in the image. Both run from -1 to 1, edge to edge."""
+        cos, sin = jnp.cos(self.angle) / self.zoom, jnp.sin(self.angle) / self.zoom
+        sign = jnp.where(self.mirror, -1, 1)
+        return jnp.array([[cos * sign, -sin, 2 * self.right], [sin * sign, cos, 2 * self.down]])
+
 
 _CORNERS = [(0.0, 0.0), (-0.04, -0.04), (0.04, -0.04), (-0.04, 0.04), (0.04, 0.04)]
 VIEWS = {
@@ -44,11 +50,9 @@ class Inputs:
 
     def resample(self, image: Array, view: View) -> Array:
         """One stored image, seen through `view`, from 0 to 1. Bilinear, with the edges repeated outward."""
-        steps = (np.arange(self.network_size, dtype=np.float32) + 0.5) / self.network_size - 0.5
-        y, x = steps[:, None], steps[None, :] * jnp.where(view.mirror, -1, 1)
-        cos, sin = jnp.cos(view.angle) / view.zoom, jnp.sin(view.angle) / view.zoom
-        rows = (sin * x + cos * y + view.down + 0.5) * image.shape[0] - 0.5
-        columns = (cos * x - sin * y + view.right + 0.5) * image.shape[1] - 0.5
+        steps = (2 * np.arange(self.network_size, dtype=np.float32) + 1) / self.network_size - 1
+        x, y = (by_x * steps + by_y * steps[:, None] + offset for by_x, by_y, offset in view.matrix())
+        rows, columns = ((y + 1) * image.shape[0] - 1) / 2, ((x + 1) * image.shape[1] - 1) / 2
 
         def plane(pixels: Array) -> Array:
             return jax.scipy.ndimage.map_coordinates(pixels, [rows, columns], order=1, mode="nearest")

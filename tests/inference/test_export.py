@@ -1,0 +1,80 @@
+import json
+
+import jax
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import fer_jax
+from fer_jax import InputError, kernels, models
+from fer_jax.features.network import NetworkExtractor
+from fer_jax.heads import fit_head
+from fer_jax.inference.model import Model
+from fer_jax.models.inputs import Inputs
+from fer_jax.models.stored import StoredNetwork
+
+RNG = np.random.default_rng(0)
+IMAGES, LABELS = RNG.integers(0, 256, (60, 20, 20, 1), np.uint8), RNG.choice([0, 1, 3], 60)
+RGB = {"mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.25)}
+NETWORKS = {
+    "gap_cnn": ({"widths": (8, 8)}, Inputs(20, 1, 20), "single"),
+    "lenet": ({}, Inputs(20, 1, 20), "mirror"),
+    "fast": ({"widths": (8,), "depths": (1,)}, Inputs(20, 1, 16), "ten"),
+    "vgg": ({"widths": (8, 8), "depths": (1, 1), "hidden": (12,)}, Inputs(20, 1, 24, **RGB), "single"),
+    "vgg_f": ({"hidden": (12,)}, Inputs(20, 1, 96, RGB["mean"], (1 / 255,) * 3), "single"),
+    "resnet": ({"widths": (8, 16), "depths": (1, 1)}, Inputs(20, 1, 33, **RGB), "mirror"),
+    "crop_cnn": ({"widths": (8, 8, 8), "hidden": (12,)}, Inputs(20, 1, 20), "single"),
+}
+
+
+@pytest.fixture(autouse=True)
+def _without_code_generation(monkeypatch):
+    monkeypatch.setattr(kernels, "tuned", lambda: False)
+
+
+def network(name):
+    options, inputs, views = NETWORKS[name]
+    shapes = jax.eval_shape(
+        models.build(name, 4, options).init, jax.random.key(0), np.zeros((1, *inputs.network_shape))
+    )
+
+    def draw(path, array):
+        if array.ndim == 1:
+            return np.float32(RNG.uniform(0.3, 0.9, array.shape) * ([2, 1e-3, 1] if path[-1].key == "constants" else 1))
+        return np.float32(RNG.normal(size=array.shape) / np.sqrt(array.size / array.shape[-1]))
+
+    return NetworkExtractor(
+        StoredNetwork(name, options, 4, inputs, views, jax.tree.map_with_path(draw, shapes), np.uint64([]))
+    )
+
+
+def model_of(names, head=None):
+    blocks = [network(name) for name in names]
+    features = head and [block(IMAGES).features for block in blocks]
+    return Model(
+        list("abcd"), 20, 1, blocks, head and fit_head(head, features, LABELS, features, LABELS, num_classes=4)
+    )
+
+
+@pytest.mark.parametrize(
+    ("names", "head"),
+    [*(([name], None) for name in models.NETWORKS), (["gap_cnn"], "svm"), (["gap_cnn", "fast"], "linear_svm")],
+)
+def test_onnx_runtime_gives_the_models_probabilities(tmp_path, names, head):
+    model = model_of(names, head)
+    model.save(tmp_path / "model")
+    fer_jax.export(tmp_path, tmp_path / "out.onnx")
+    onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
+    session = onnxruntime.InferenceSession(tmp_path / "out.onnx")
+    wanted = model.predict_proba(IMAGES[:5])
+    assert np.ptp(wanted, axis=0).max() > 2e-4  # or the images would not matter
+    np.testing.assert_allclose(session.run(None, {"images": IMAGES[:5]})[0], wanted, atol=2e-5)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
+
+
+def test_a_local_svm_is_refused_with_the_reason(tmp_path):
+    model_of(["gap_cnn"], "local_svm").save(tmp_path / "model")
+    with pytest.raises(InputError, match="fitted anew for each image"):
+        fer_jax.export(tmp_path, tmp_path / "out.onnx")
+    assert not (tmp_path / "out.onnx").exists()
