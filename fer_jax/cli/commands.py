@@ -1,6 +1,7 @@
 """Each command returns or yields its text, and imports what it needs only when it runs, so that `--help` is instant."""
 
 import json
+import signal
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ def train(options: Namespace) -> str:
     config = override(fer_jax.load_config(options.config), options.overrides)
     default = Path(options.config).name.replace(".py", "").replace(":", "-").replace(",", "-")
     folder = Path(options.workdir or f"runs/{default}").expanduser()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a preemption saves and exits, as Ctrl-C does
     results = fer_jax.run(config, folder)
     if "table" in results:
         return "\n".join([as_text(results["table"]), "", *results["notes"], f"Report: {folder / 'report.html'}"])

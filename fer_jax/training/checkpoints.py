@@ -1,9 +1,14 @@
 """Orbax checkpoints of a training run: its arrays, and its history by epoch."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 import jax
+
+from fer_jax.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 
 class Checkpoints:
@@ -26,12 +31,25 @@ class Checkpoints:
         self._manager.save(len(history), args=items)
 
     def restore(self, like: Any) -> tuple[Any, list[dict[str, Any]]]:
-        """The newest arrays, in the structure of `like`, and their history; or `like` and no history."""
-        if (epoch := self._manager.latest_step()) is None:
-            return like, []
+        """The newest arrays that can be read, in the structure of `like`, and their history; or `like` and none."""
+        epochs, failure = sorted(self._manager.all_steps(), reverse=True), None
         items = self._args.Composite(arrays=self._args.StandardRestore(_named(like)), history=self._args.JsonRestore())
-        stored = self._manager.restore(epoch, args=items)
-        return jax.tree.map_with_path(lambda keys, _: stored["arrays"][_name(keys)], like), stored["history"]["epochs"]
+        for damaged, epoch in enumerate(epochs):
+            try:
+                stored = self._manager.restore(epoch, args=items)
+                arrays = jax.tree.map_with_path(lambda keys, _: stored["arrays"][_name(keys)], like)
+            except Exception as error:  # Orbax passes on whatever its storage layers raise
+                failure = error
+                continue
+            for newer in epochs[:damaged]:
+                logger.warning("The checkpoint of epoch %d is damaged, so that epoch is trained again", newer)
+                self._manager.delete(newer)
+            return arrays, stored["history"]["epochs"]
+        if failure:
+            raise InputError(
+                f"no checkpoint in {self._manager.directory} can be read ({failure!r}): delete it to start over"
+            )
+        return like, []
 
 
 def _name(keys: Any) -> str:

@@ -1,4 +1,5 @@
 import dataclasses
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -53,6 +54,18 @@ def test_a_resumed_fit_equals_an_uninterrupted_one(tiny, samples, tmp_path, monk
     got, resumed = trainer.fit(TRAIN, VALIDATION, tmp_path / "cut")
     jax.tree.map(np.testing.assert_array_equal, got, wanted)
     assert without_times(resumed)[2:] == without_times(history)[2:]
+
+
+def test_a_damaged_last_checkpoint_gives_way_to_the_one_before(tmp_path):
+    for epoch in 1, 2:
+        Checkpoints(tmp_path).save({"weights": np.full(3, epoch)}, [{}] * epoch)
+    for file in filter(Path.is_file, (tmp_path / "2/arrays").rglob("*")):
+        file.write_bytes(b"")
+    checkpoints = Checkpoints(tmp_path)
+    arrays, history = checkpoints.restore({"weights": np.zeros(3, int)})
+    assert (arrays["weights"].tolist(), len(history)) == ([1, 1, 1], 1)
+    checkpoints.save({"weights": np.full(3, 5)}, [{}] * 2)
+    assert Checkpoints(tmp_path).restore(arrays)[0]["weights"].tolist() == [5, 5, 5]
 
 
 def test_a_non_finite_loss_stops_and_keeps_the_last_good_epoch(tiny, samples, tmp_path, monkeypatch):

@@ -1,0 +1,46 @@
+"""Runs that released versions stored must open and predict the same. Add to these folders; never remake one."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fer_jax
+from fer_jax.config import stored_config
+from fer_jax.data import read
+from fer_jax.report.compare import compare
+
+HOME = Path(__file__).parent / "format1"
+
+
+def predictions(run):
+    with (run / "predictions.csv").open() as file:
+        rows = [row for row in csv.reader(file) if row[1] == "test"]
+    return [int(row[0]) for row in rows], np.array([row[5:] for row in rows], float)
+
+
+@pytest.mark.parametrize("name", ["network", "fused"])
+def test_a_stored_model_predicts_what_it_did(name):
+    rows, wanted = predictions(HOME / name)
+    images = read(HOME / "faces.csv.gz").samples.images[rows]
+    # Another CPU's rounding can change a visual word.
+    tolerance = 1e-4 if name == "network" else 0.02
+    np.testing.assert_allclose(fer_jax.load(HOME / name).predict_proba(images), wanted, atol=tolerance)
+    through_predict = [list(record["probabilities"].values()) for record in fer_jax.predict(images, HOME / name)]
+    np.testing.assert_allclose(through_predict, wanted, atol=tolerance)
+
+
+def test_stored_runs_compare():
+    (_, *rows), _ = compare([str(HOME / "network"), str(HOME / "fused")])
+    assert len(rows) == 2
+
+
+def test_a_stored_checkpoint_resumes(tmp_path):
+    run, config = shutil.copytree(HOME / "network", tmp_path / "run"), stored_config(HOME / "network")
+    (run / "results.json").unlink()
+    shutil.rmtree(run / "checkpoints/2")
+    config.data.path = HOME / "faces.csv.gz"
+    fer_jax.run(config, run)
+    np.testing.assert_allclose(predictions(run)[1], predictions(HOME / "network")[1], atol=5e-3)
