@@ -2,8 +2,7 @@
 
     python benchmarks/framing.py fer2013.csv fer2013new.csv --split test
 
-It also says how the boxes lie against the true crops. On the validation split, that set the framing constants of
-`fer_jax.inference.faces`.
+It also says how the boxes lie against the true crops.
 """
 
 import argparse

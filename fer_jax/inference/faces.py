@@ -1,4 +1,4 @@
-"""Finds faces with OpenCV's Haar cascade, and frames them as FER2013's are framed."""
+"""Finds faces with OpenCV's Haar cascade, whose boxes frame a face as FER2013's crops do."""
 
 import threading
 from collections.abc import Iterable
@@ -13,8 +13,6 @@ WINDOW = 20  # the cascade's side, and so the smallest face, in pixels
 SCANNED_SIDE = 1280  # a larger picture is scanned at this size, unless smaller faces are asked for
 CLOSE_UP = 40  # the side at which a candidate is examined
 VOTES = 5  # overlapping hits that make a candidate a face
-# From the cascade's box to FER2013's crop: the ratio of their sides, and the shift down as a share of the side.
-FRAME_SCALE, FRAME_DOWN = 1.0, 0.0
 
 _local = threading.local()
 
@@ -60,13 +58,6 @@ def confirm(grey: np.ndarray, near: Iterable[Box]) -> list[Box]:
             face = _whole(hits[np.argmax(votes)] * side / CLOSE_UP + [x - side // 2, y - side // 2, 0, 0])
             found += [] if any(_holds_centre(other, face) for other in found) else [face]
     return sorted(found)
-
-
-def framed(box: Box) -> Box:
-    """The square around one of the cascade's boxes that FER2013 would have cropped."""
-    x, y, side, _ = box
-    grow = side * (FRAME_SCALE - 1) / 2
-    return _whole([x - grow, y - grow + side * FRAME_DOWN, side * FRAME_SCALE, side * FRAME_SCALE])
 
 
 def squared(box: Box) -> Box:

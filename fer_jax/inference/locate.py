@@ -66,7 +66,7 @@ class Locator:
         if self._is_crop(picture):
             return self._whole(picture)
         if self.detector is None:
-            return self._cut(picture, map(faces.framed, faces.find_faces(picture.image, self.min_face)))
+            return self._cut(picture, faces.find_faces(picture.image, self.min_face))
         with self._one_at_a_time:
             boxes = [_checked(box, picture) for box in self.detector(fit(picture.image, None, 3))]
         return self._cut(picture, boxes, faces.squared)
@@ -81,7 +81,7 @@ class Locator:
             ahead = faces.find_faces(window[-1].image, self.min_face)
             for picture in window:
                 last = faces.confirm(faces.to_grey(picture.image), last + ahead)
-                yield self._cut(picture, map(faces.framed, last))
+                yield self._cut(picture, last)
 
     def _is_crop(self, picture: Picture) -> bool:
         small = max(picture.image.shape[:2]) <= max(CROP_SIDE, self.size) and not self.detector
