@@ -132,7 +132,8 @@ def main() -> None:
     for name in (name for name in CONTENDERS if options.only in name):
         with tempfile.TemporaryDirectory() as cache:
             # Every contender gets the allocator settings that fer-jax makes for itself.
-            settings = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+            settings = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+            settings |= {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
             settings |= {"FER_JAX_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
             output = subprocess.check_output([sys.executable, *sys.argv, "--worker", name], env=os.environ | settings)
         got = json.loads(output.splitlines()[-1])

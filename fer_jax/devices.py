@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import mmap
 import os
 import platform
 from collections.abc import Callable, Hashable
@@ -17,7 +18,8 @@ from jax.sharding import PartitionSpec as P
 from fer_jax.files import cache_dir
 
 AXIS = "batch"
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+_HUGE_HEAP = 7 * 2**28  # bytes; under the trim threshold
 
 
 @functools.cache
@@ -32,10 +34,20 @@ def setup() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    if platform.libc_ver()[0] == "glibc":  # or each step pays page faults for its buffers anew
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+    if platform.libc_ver()[0] == "glibc":
+        _keep_memory(ctypes.CDLL(None))
+
+
+def _keep_memory(libc: Any) -> None:
+    """Has steps reuse one heap of huge pages. Otherwise each pays page faults for its buffers anew."""
+    libc.mallopt(_M_ARENA_MAX, 1)  # a thread's own arena maps anything over 64 MB afresh
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    # Address space only: a page costs memory once it is used.
+    libc.malloc.restype, length = ctypes.c_void_p, ctypes.c_size_t(_HUGE_HEAP)
+    if start := libc.malloc(length):
+        libc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), length, mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(start))
 
 
 def mesh(parts: int | None = None) -> Mesh:
