@@ -32,12 +32,12 @@ class Checkpoints:
 
     def restore(self, like: Any) -> tuple[Any, list[dict[str, Any]]]:
         """The newest arrays that can be read, in the structure of `like`, and their history; or `like` and none."""
-        epochs, failure = sorted(self._manager.all_steps(), reverse=True), None
-        items = self._args.Composite(arrays=self._args.StandardRestore(_named(like)), history=self._args.JsonRestore())
+        epochs, named, failure = sorted(self._manager.all_steps(), reverse=True), _named(like), None
+        items = self._args.Composite(arrays=self._args.StandardRestore(named), history=self._args.JsonRestore())
         for damaged, epoch in enumerate(epochs):
             try:
                 stored = self._manager.restore(epoch, args=items)
-                arrays = jax.tree.map_with_path(lambda keys, _: stored["arrays"][_name(keys)], like)
+                arrays = jax.tree.unflatten(jax.tree.structure(like), [stored["arrays"][name] for name in named])
             except Exception as error:  # Orbax passes on whatever its storage layers raise
                 failure = error
                 continue
