@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import cv2
+import cv2.data
 import numpy as np
 
 Box = tuple[int, int, int, int]  # x, y, width, height
@@ -29,12 +30,11 @@ def to_grey(image: np.ndarray) -> np.ndarray:
 
 def candidates(grey: np.ndarray, min_face: int | None = None) -> list[Box]:
     scale = min(1, WINDOW / min_face if min_face else SCANNED_SIDE / max(grey.shape))
-    small = cv2.resize(
-        grey, np.maximum(1, np.round(np.multiply(grey.shape[::-1], scale))).astype(int), interpolation=cv2.INTER_AREA
-    )
+    size = [max(1, round(side * scale)) for side in grey.shape[::-1]]
+    small = cv2.resize(grey, size, interpolation=cv2.INTER_AREA)
     margin = max(4, min(small.shape) // 16)  # lets the window overhang, for a face at the edge
     hits = _cascade().detectMultiScale(np.pad(small, margin, "edge"), scaleFactor=1.2, minNeighbors=1)
-    return [_whole((hit - [margin, margin, 0, 0]) / scale) for hit in hits]
+    return [_whole(np.subtract(hit, [margin, margin, 0, 0]) / scale) for hit in hits]
 
 
 def confirm(grey: np.ndarray, near: Iterable[Box]) -> list[Box]:
@@ -55,7 +55,7 @@ def confirm(grey: np.ndarray, near: Iterable[Box]) -> list[Box]:
             maxSize=(CLOSE_UP * 3 // 2,) * 2,
         )
         if len(hits):
-            face = _whole(hits[np.argmax(votes)] * side / CLOSE_UP + [x - side // 2, y - side // 2, 0, 0])
+            face = _whole(np.array(hits)[np.argmax(votes)] * side / CLOSE_UP + [x - side // 2, y - side // 2, 0, 0])
             found += [] if any(_holds_centre(other, face) for other in found) else [face]
     return sorted(found)
 

@@ -48,7 +48,7 @@ def predict(
     if cropped is None and not detector and 2 * sum(map(bool, map(expression, model.classes))) < len(model.classes):
         cropped = True  # it is no model of faces
     locate = Locator(model.size, model.channels, cropped, detector, min_face, keep_pixels=folder is not None)
-    return _records(locate(list_inputs(inputs, folder)), model, folder and Annotator(folder), explain)
+    return _records(locate(list_inputs(inputs, folder)), model, Annotator(folder) if folder else None, explain)
 
 
 def open_model(model: Any, in_jax: bool = False) -> Any:

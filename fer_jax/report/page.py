@@ -54,7 +54,8 @@ def command(config: ConfigDict) -> str:
     for file in sorted(PRESETS.glob("*.py")):
         changes = [name for name, value in flatten(load_config(file)).items() if wanted[name] != value]
         options.append([f"--config={file.stem}", *(f"--config.{name}={spell(name, wanted[name])}" for name in changes)])
-    return "fer-jax train " + " \\\n  ".join(map(shlex.quote, min(options, key=len)))
+    shortest = min(options, key=len)
+    return "fer-jax train " + " \\\n  ".join(map(shlex.quote, shortest))
 
 
 def _caveats(results: text.Results) -> list[str]:

@@ -5,7 +5,8 @@ from typing import Any
 
 from fer_jax.report.tables import Table, as_text
 
-Score = Results = Mapping[str, Any]
+Results = Mapping[str, Any]
+Score = Mapping[str, Any]
 
 
 def describe_run(results: Results) -> str:
