@@ -89,8 +89,9 @@ class LocalResponseNorm(nn.Module):
     def __call__(self, x: Array, mode: Mode) -> Array:
         # A variable, so that a weights file brings its own constants.
         kappa, alpha, beta = self.variable("batch_stats", "constants", jnp.array, [2.0, 1e-4, 0.75]).value
-        squares = jnp.pad(jnp.square(x.astype(jnp.float32)), [(0, 0)] * 3 + [(self.WINDOW // 2,) * 2])
-        sums = sum(squares[..., start : start + x.shape[-1]] for start in range(self.WINDOW))
+        # As a product with a band of ones. From shifted slices, XLA recomputes the power once for each of them.
+        channels = jnp.arange(x.shape[-1])
+        sums = jnp.square(x.astype(jnp.float32)) @ jnp.float32(abs(channels - channels[:, None]) <= self.WINDOW // 2)
         return (x * jnp.exp(-beta * jnp.log(kappa + alpha * sums))).astype(x.dtype)
 
 
