@@ -112,8 +112,9 @@ class EarlierBlock:
 def leaks(seen: np.ndarray, source: Source, partitions: list[Partition]) -> str:
     """Words for the held-out rows that are in `seen`, though no repeat in the data explains it. Empty if none."""
     hashes, found = source.samples.hashes, {"validation": set[int](), "test": set[int]()}
+    known = np.isin(hashes, seen)
     for part in partitions:
-        unexplained = np.isin(hashes, seen) & ~np.isin(hashes, np.delete(hashes, np.append(part.validation, part.test)))
+        unexplained = known & ~np.isin(hashes, np.delete(hashes, np.append(part.validation, part.test)))
         for split, rows in found.items():
             rows.update(getattr(part, split)[unexplained[getattr(part, split)]].tolist())
     counts = " and ".join(f"{len(rows):,} {split}" for split, rows in found.items() if rows)

@@ -5,24 +5,18 @@ of the ⊙ is one matrix product, and a 4×4 tile of a 3×3 convolution takes 36
 Tiles go through transform, product and inverse transform in blocks that stay in a core's cache.
 """
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
+from fer_jax.kernels.cook_toom import POINTS, apply, transforms, transposed
 from fer_jax.kernels.vector import LINE, Code, Pointer, Processor, Value
 
-# Interpolation points by patch side, besides infinity. In bfloat16, those for side 6 err by 0.9% where the
-# textbook's 0, ±1, ±2 err by 2.2%.
-POINTS = {1: [], 2: [0], 3: [1, -1], 4: [1, -1, 0], 5: [1 / 3, -1 / 3, 1.375, -1.375], 6: [0.625, -0.625, 1.5, -1.5, 0]}
 MAX_KERNEL = max(POINTS) - 1
 BLOCK_WORDS = 64 * 1024  # of transformed tiles at a time: well inside a second-level cache
 
 Shape = tuple[int, ...]
-Transform = list[np.ndarray]  # sparse factors of a matrix, in the order in which they apply
 
 
 @dataclass(frozen=True)
@@ -62,32 +56,6 @@ class Problem:
         return tiles, _round_up(math.ceil(tiles / count), multiple)
 
 
-class Transforms(NamedTuple):
-    patch: Transform  # Bᵀ
-    kernel: Transform  # G
-    tile: Transform  # A
-
-
-@functools.cache
-def transforms(tile: int, kernel: int) -> Transforms:
-    """The Cook-Toom matrices. Rows for opposite points share their even and odd terms."""
-    side = tile + kernel - 1
-    points = np.array(POINTS[side], float)
-    others = [np.delete(points, i) for i in range(side - 1)]
-    polynomials = [np.polynomial.polynomial.polyfromroots(roots) for roots in [*others, points]]
-    patch = np.array([np.pad(polynomial, (0, side - len(polynomial))) for polynomial in polynomials])
-    scale = np.array([*(np.prod(point - rest) for point, rest in zip(points, others, strict=True)), 1])
-
-    def evaluation(terms: int) -> np.ndarray:
-        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
-
-    butterfly = np.eye(side)
-    for i in range(0, side - 2, 2):
-        butterfly[i : i + 2, i : i + 2] = [[1, 1], [1, -1]]
-    matrices = patch, evaluation(kernel) / scale[:, None], evaluation(tile)
-    return Transforms(*([np.linalg.solve(butterfly, matrix).round(12), butterfly] for matrix in matrices))
-
-
 def convolve(code: Code, problem: Problem, image: Pointer, kernel: Pointer, bias: Pointer, out: Pointer) -> None:
     lanes, depth, points = code.cpu.lanes, problem.depth, problem.patch**2
     inputs, outputs = problem.image[3], problem.output[3]
@@ -108,7 +76,7 @@ def convolve(code: Code, problem: Problem, image: Pointer, kernel: Pointer, bias
             for channel in (word * depth + half for half in range(depth)):
                 taps = [kernel + (channel + tap * inputs) * outputs for tap in range(problem.kernel**2)]
                 taps = [code.where(channel.within(inputs), tap, zeros) for tap in taps]
-                transformed.append(_apply(matrices.kernel, [(tap + column).load() for tap in taps]))
+                transformed.append(apply(matrices.kernel, [(tap + column).load() for tap in taps]))
             start = weights + column // panel * (points * inner * panel) + word * panel + column % panel
             _scatter(start, inner * panel, _words(code, transformed))
 
@@ -116,7 +84,7 @@ def convolve(code: Code, problem: Problem, image: Pointer, kernel: Pointer, bias
         for tile in code.range(block):
             pixels = _patch_pixels(code, problem, image, first + tile, zeros)
             for channel in code.range(inputs, lanes):
-                values = _apply(matrices.patch, [(pixel + channel).load(inputs) for pixel in pixels])
+                values = apply(matrices.patch, [(pixel + channel).load(inputs) for pixel in pixels])
                 values = [code.narrow(value) for value in values] if problem.bfloat16 else values
                 _scatter(patches + tile * row_words + channel // depth, patch_stride, values)
 
@@ -138,7 +106,7 @@ def convolve(code: Code, problem: Problem, image: Pointer, kernel: Pointer, bias
                 for column in code.range(panel, lanes):
                     values = _gather(sums + tile * panel + column, sum_stride, points)
                     offset = (bias + left + column).load()
-                    for pixel, value in zip(pixels, _apply(_transpose(matrices.tile), values), strict=True):
+                    for pixel, value in zip(pixels, apply(transposed(matrices.tile), values), strict=True):
                         value = value + offset
                         value = code.maximum(value, code.constant(0.0)) if problem.relu else value
                         (pixel + left + column).store(value)
@@ -174,7 +142,7 @@ def gradients(code: Code, problem: Problem, image: Pointer, error: Pointer, *buf
             sources = [_patch_pixels(code, problem, image, tile, zeros) for tile in group]
             for channel in code.range(inputs, lanes):
                 transformed = [
-                    _apply(matrices.patch, [(pixel + channel).load(inputs) for pixel in pixels]) for pixels in sources
+                    apply(matrices.patch, [(pixel + channel).load(inputs) for pixel in pixels]) for pixels in sources
                 ]
                 _scatter(patches + word * row_words + channel, patch_stride, _words(code, transformed))
             sources = [_tile_pixels(code, problem, error, tile, zeros) for tile in group]
@@ -187,7 +155,7 @@ def gradients(code: Code, problem: Problem, image: Pointer, error: Pointer, *buf
                         values[i] = code.where((output + column).load() > 0, values[i], code.constant(0.0))
                         (passed + column).store(values[i])
                     (bias + column).store((bias + column).load() + sum(values[1:], values[0]))
-                    transformed.append(_apply(matrices.tile, values))
+                    transformed.append(apply(matrices.tile, values))
                 start = errors + column // panel * (inner * panel) + word * panel + column % panel
                 _scatter(start, error_stride, _words(code, transformed))
 
@@ -209,7 +177,7 @@ def gradients(code: Code, problem: Problem, image: Pointer, error: Pointer, *buf
         for channel in code.range(inputs):
             for column in code.range(panel, lanes):
                 values = _gather(sums + left * inputs + channel * panel + column, sum_stride, points)
-                taps = _apply(_transpose(matrices.kernel), values)
+                taps = apply(transposed(matrices.kernel), values)
                 _scatter(kernel + channel * outputs + left + column, inputs * outputs, taps)
 
 
@@ -321,30 +289,6 @@ def _prefetch(
     words = _round_up(math.ceil((block / across + 1) * problem.tile * width * channels / turns), LINE)
     for line in code.range(words, LINE):
         (array + top * (width * channels) + turn * words + line).prefetch()
-
-
-def _apply(transform: Transform, square: Sequence[Value]) -> list[Value]:
-    """`M square Mᵀ`, with the square's vectors listed row by row."""
-
-    def along(line: Sequence[Value]) -> Sequence[Value]:
-        for factor in transform:
-            line = [_combine(weights, line) for weights in factor]
-        return line
-
-    side = math.isqrt(len(square))
-    columns = [along(square[j::side]) for j in range(side)]
-    return [value for row in zip(*columns, strict=True) for value in along(row)]
-
-
-def _combine(weights: np.ndarray, values: Sequence[Value]) -> Value:
-    """A weighted sum that skips zeros and starts with a weight of one, so that the rest are multiply-adds."""
-    terms = [(float(weight), value) for weight, value in zip(weights, values, strict=True) if weight]
-    products = [value * weight for weight, value in sorted(terms, key=lambda term: term[0] != 1)]
-    return sum(products[1:], products[0]) if products else values[0].code.constant(0.0)
-
-
-def _transpose(transform: Transform) -> Transform:
-    return [factor.T for factor in reversed(transform)]
 
 
 def _words(code: Code, squares: list[list[Value]]) -> list[Value]:

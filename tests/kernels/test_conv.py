@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.signal import correlate
 
 from fer_jax import kernels
-from fer_jax.kernels import winograd
+from fer_jax.kernels import cook_toom, winograd
 from fer_jax.kernels.conv import conv
 
 
@@ -26,8 +26,8 @@ def shapes(batch, height, width, inputs, outputs, size=3):
 @pytest.mark.parametrize("size", range(1, winograd.MAX_KERNEL + 1))
 def test_every_transform_correlates(size):
     rng = np.random.default_rng(size)
-    for tile in range(1, max(winograd.POINTS) - size + 2):
-        patch, kernel, back = (second @ first for first, second in winograd.transforms(tile, size))
+    for tile in range(1, max(cook_toom.POINTS) - size + 2):
+        patch, kernel, back = (second @ first for first, second in cook_toom.transforms(tile, size))
         signal, taps = rng.normal(size=tile + size - 1), rng.normal(size=size)
         got = back.T @ ((patch @ signal) * (kernel @ taps))
         np.testing.assert_allclose(got, correlate(signal, taps, "valid"), atol=1e-9)

@@ -1,0 +1,66 @@
+"""The matrices of Winograd's algorithm, and how a kernel applies one to a square of vectors."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fer_jax.kernels.vector import Value
+
+# Interpolation points by patch side, besides infinity. In bfloat16, those for side 6 err by 0.9% where the
+# textbook's 0, ±1, ±2 err by 2.2%.
+POINTS = {1: [], 2: [0], 3: [1, -1], 4: [1, -1, 0], 5: [1 / 3, -1 / 3, 1.375, -1.375], 6: [0.625, -0.625, 1.5, -1.5, 0]}
+
+Transform = list[np.ndarray]  # sparse factors of a matrix, in the order in which they apply
+
+
+class Transforms(NamedTuple):
+    patch: Transform  # Bᵀ
+    kernel: Transform  # G
+    tile: Transform  # A
+
+
+@functools.cache
+def transforms(tile: int, kernel: int) -> Transforms:
+    """The Cook-Toom matrices. Rows for opposite points share their even and odd terms."""
+    side = tile + kernel - 1
+    points = np.array(POINTS[side], float)
+    others = [np.delete(points, i) for i in range(side - 1)]
+    polynomials = [np.polynomial.polynomial.polyfromroots(roots) for roots in [*others, points]]
+    patch = np.array([np.pad(polynomial, (0, side - len(polynomial))) for polynomial in polynomials])
+    scale = np.array([*(np.prod(point - rest) for point, rest in zip(points, others, strict=True)), 1])
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    butterfly = np.eye(side)
+    for i in range(0, side - 2, 2):
+        butterfly[i : i + 2, i : i + 2] = [[1, 1], [1, -1]]
+    matrices = patch, evaluation(kernel) / scale[:, None], evaluation(tile)
+    return Transforms(*([np.linalg.solve(butterfly, matrix).round(12), butterfly] for matrix in matrices))
+
+
+def apply(transform: Transform, square: Sequence[Value]) -> list[Value]:
+    """`M square Mᵀ`, with the square's vectors listed row by row."""
+
+    def along(line: Sequence[Value]) -> Sequence[Value]:
+        for factor in transform:
+            line = [_combine(weights, line) for weights in factor]
+        return line
+
+    side = math.isqrt(len(square))
+    columns = [along(square[j::side]) for j in range(side)]
+    return [value for row in zip(*columns, strict=True) for value in along(row)]
+
+
+def _combine(weights: np.ndarray, values: Sequence[Value]) -> Value:
+    """A weighted sum that skips zeros and starts with a weight of one, so that the rest are multiply-adds."""
+    terms = [(float(weight), value) for weight, value in zip(weights, values, strict=True) if weight]
+    products = [value * weight for weight, value in sorted(terms, key=lambda term: term[0] != 1)]
+    return sum(products[1:], products[0]) if products else values[0].code.constant(0.0)
+
+
+def transposed(transform: Transform) -> Transform:
+    return [factor.T for factor in reversed(transform)]
