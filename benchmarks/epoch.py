@@ -28,12 +28,18 @@ from fer_jax import data
 Epoch = Callable[[], Any]
 
 
+def pool(config: Any, source: data.Source, rows: data.Partition) -> tuple[np.ndarray, np.ndarray]:
+    from fer_jax.training.loop import training_pool
+
+    return training_pool(config, source.samples, rows.train)
+
+
 def ours(config: Any, source: data.Source, rows: data.Partition, precision: str) -> Epoch:
     fer_jax.setup()
     from fer_jax.training.loop import Trainer
 
     config.train.precision = precision
-    trainer = Trainer(config, source.samples, len(source.classes), len(rows.train))
+    trainer = Trainer(config, source.samples, len(source.classes), len(pool(config, source, rows)[0]))
 
     def epoch() -> Any:
         state = trainer.dispatcher.replicate(trainer.recipe.start(0))
@@ -62,7 +68,9 @@ def plain_jax(config: Any, source: data.Source, rows: data.Partition) -> Epoch:
         for picks in whole_batches(part, config.train.batch_size):
             yield {"image": source.samples.images[picks], "label": source.samples.labels[picks]}
 
-    def epoch(train: np.ndarray = rows.train, validation: np.ndarray = rows.validation) -> list[float]:
+    train = pool(config, source, rows)[0]
+
+    def epoch(train: np.ndarray = train, validation: np.ndarray = rows.validation) -> Any:
         trained = functools.reduce(lambda before, batch: train_step(before, batch)[0], batches(train), state)
         return [float(eval_step(trained, batch)["accuracy"]) for batch in batches(validation)]
 
@@ -79,18 +87,20 @@ def pytorch(config: Any, source: data.Source, rows: data.Partition, **options: A
     from torch_twin import Twin
 
     twin, size = Twin(config, len(source.classes), **options), config.train.batch_size
-    images, labels = (
-        torch.from_numpy(np.array(source.samples.images)),
-        torch.from_numpy(source.samples.labels.astype(int)),
-    )
+    # Rotated copies are made beforehand, off the clock.
+    train, turns = pool(config, source, rows)
+    held = np.concatenate([train, rows.validation])
+    turned = map(np.rot90, source.samples.images[held], np.pad(turns, (0, len(rows.validation))))
+    images, labels = torch.from_numpy(np.stack(list(turned))), torch.from_numpy(source.samples.labels[held].astype(int))
+    train, validation = np.split(np.arange(len(held)), [len(train)])
     micro_batch = config.train.micro_batch and 2 * config.train.micro_batch  # its threads share one micro-batch
 
-    def epoch(train: np.ndarray = rows.train, validation: np.ndarray = rows.validation) -> float:
+    def epoch(train: np.ndarray = train, validation: np.ndarray = validation) -> float:
         for picks in whole_batches(train, size):
             twin.step(images[picks], labels[picks], micro_batch)
         return twin.accuracy(images[validation], labels[validation])
 
-    epoch(rows.train[: 3 * size], rows.validation[:64])
+    epoch(train[: 3 * size], validation[:64])
     return epoch
 
 
@@ -107,12 +117,12 @@ CONTENDERS = {
 def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
     config = fer_jax.load_config(options.config)
     source = data.read(options.data, size=config.data.size, channels=config.data.channels)
-    rows = data.plan(source, limit=options.limit).folds[0]
+    rows = data.plan(source, folds=config.data.folds, limit=options.limit).folds[0]
     began = time.perf_counter()
     epoch = CONTENDERS[name](config, source, rows)
     ready = time.perf_counter()
     epoch()
-    images = len(rows.train) // config.train.batch_size * config.train.batch_size
+    images = len(pool(config, source, rows)[0]) // config.train.batch_size * config.train.batch_size
     return {"start": ready - began, "epoch": time.perf_counter() - ready, "images": images}
 
 

@@ -69,7 +69,11 @@ class Twin:
         self.kernels = [p for p in network.parameters() if muon and p.ndim == 4]
         self.momenta = [torch.zeros_like(kernel) for kernel in self.kernels]
         others = [p for p in network.parameters() if not (muon and p.ndim == 4)]
-        self.adam = torch.optim.Adam(others, config.train.learning_rate, fused=True, capturable=device == "cuda")
+        groups = [
+            {"params": [p for p in others if p.ndim == 2], "weight_decay": config.train.dense_l2},
+            {"params": [p for p in others if p.ndim != 2]},
+        ]
+        self.adam = torch.optim.Adam(groups, config.train.learning_rate, fused=True, capturable=device == "cuda")
         self.loss, self.muon = self._loss, self._muon
         if compiler:
             options = {"mode": "max-autotune-no-cudagraphs"} if device == "cuda" else {}
@@ -109,6 +113,8 @@ class Twin:
 
     def _augment(self, images: Tensor) -> Tensor:
         amounts, count = self.config.augment, len(images)
+        if amounts.flip == "none" and not any(value for name, value in amounts.items() if name != "flip"):
+            return images.permute(0, 3, 1, 2) / 255
         coin, angle, zoom, right, down, contrast, brightness = torch.rand(7, count, device=self.device) * 2 - 1
         cos, sin = (turn(angle * amounts.rotation) / (1 + zoom * amounts.zoom) for turn in (torch.cos, torch.sin))
         rows = [cos * coin.sign(), -sin, 2 * amounts.shift * right, sin * coin.sign(), cos, 2 * amounts.shift * down]
