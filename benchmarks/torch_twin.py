@@ -74,18 +74,19 @@ class Twin:
             {"params": [p for p in others if p.ndim != 2]},
         ]
         self.adam = torch.optim.Adam(groups, config.train.learning_rate, fused=True, capturable=device == "cuda")
-        self.loss, self.muon = self._loss, self._muon
+        self.augment, self.loss, self.muon = self._augment, self._loss, self._muon
         if compiler:
             options = {"mode": "max-autotune-no-cudagraphs"} if device == "cuda" else {}
             self.loss = torch.compile(self._loss, backend=compiler, dynamic=False, **options)
-            self.muon = torch.compile(self._muon, backend=compiler, dynamic=False) if device == "cuda" else self._muon
+        if compiler and device == "cuda":
+            self.augment, self.muon = (torch.compile(part, dynamic=False) for part in (self._augment, self._muon))
 
     def step(self, images: Tensor, labels: Tensor, micro_batch: int | None = None) -> Tensor:
         """Takes uint8 NHWC images, and returns the last micro-batch's loss."""
         self.network.zero_grad()
         size = micro_batch or len(images)
         for part, part_labels in zip(images.split(size), labels.split(size), strict=True):
-            loss = self.loss(self._augment(part), part_labels)
+            loss = self.loss(self.augment(part), part_labels)
             (loss * (size / len(images))).backward()
         self.adam.step()
         with torch.no_grad():

@@ -24,14 +24,25 @@ def moments(x: Array) -> Array:
     """The mean and the mean square of each channel, stacked, in float32."""
     if _fits(x):
         return _moments(*custom_call.alike(x))
-    x = x.astype(jnp.float32).reshape(-1, x.shape[-1])
-    return jnp.stack([x.mean(0), (x * x).mean(0)])
+    return _plain_moments(x)
 
 
 def scale_and_activate(x: Array, scale: Array, shift: Array, activation: str | None) -> Array:
     """`activation(x * scale + shift)`, with a scale and a shift for each channel."""
     if _fits(x):
         return _activate(*custom_call.alike(x, scale, shift), activation)
+    return _plain_activate(x, scale, shift, activation)
+
+
+# The backward pass computes these two again from `x`. Otherwise XLA keeps float32 copies of it in memory.
+@jax.checkpoint
+def _plain_moments(x: Array) -> Array:
+    x = x.astype(jnp.float32).reshape(-1, x.shape[-1])
+    return jnp.stack([x.mean(0), (x * x).mean(0)])
+
+
+@functools.partial(jax.checkpoint, static_argnums=3)
+def _plain_activate(x: Array, scale: Array, shift: Array, activation: str | None) -> Array:
     return ACTIVATIONS[activation](x * scale + shift).astype(x.dtype)
 
 

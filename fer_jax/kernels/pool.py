@@ -5,6 +5,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from fer_jax import kernels
@@ -18,7 +19,39 @@ def max_pool(x: Array, size: int = 2, stride: int = 2, padding: tuple[int, int] 
     """Pools NHWC images. Of equal values, the first takes the gradient."""
     if kernels.tuned() and x.shape[3] % vector.processor().lanes == 0:
         return _pool(*custom_call.alike(x), (size, stride, padding))
+    if (size, stride, padding) == (2, 2, (0, 0)):
+        return _halve(x[:, : x.shape[1] // 2 * 2, : x.shape[2] // 2 * 2])
     return nn.max_pool(x, (size, size), (stride, stride), (padding, padding))
+
+
+@jax.custom_vjp
+def _halve(x: Array) -> Array:
+    """Remembers each square's winner in a byte. XLA's own gradient reads the input again, and scatters."""
+    return functools.reduce(jnp.maximum, _corners(x))
+
+
+def _corners(x: Array) -> list[Array]:
+    batch, height, width, channels = x.shape
+    squares = x.reshape(batch, height // 2, 2, width // 2, 2, channels)
+    return [squares[:, :, row, :, column] for row in (0, 1) for column in (0, 1)]
+
+
+def _halve_forward(x: Array) -> tuple[Array, Array]:
+    corners = _corners(x)
+    top, winner = functools.reduce(jnp.maximum, corners), jnp.int8(3)
+    for place in (2, 1, 0):
+        winner = jnp.where(corners[place] == top, place, winner)
+    return jax.lax.optimization_barrier((top, winner))
+
+
+def _halve_backward(winner: Array, error: Array) -> tuple[Array]:
+    batch, height, width, channels = error.shape
+    places = jnp.arange(4, dtype=jnp.int8).reshape(2, 1, 2, 1)
+    squares = jnp.where(winner[:, :, None, :, None] == places, error[:, :, None, :, None], 0)
+    return (squares.reshape(batch, 2 * height, 2 * width, channels),)
+
+
+_halve.defvjp(_halve_forward, _halve_backward)
 
 
 Window = tuple[int, int, tuple[int, int]]  # size, stride, and padding before and after

@@ -62,4 +62,5 @@ class Dispatcher:
 
 
 def _many_steps(state: TrainState, batches: Batch) -> tuple[TrainState, Metrics]:
-    return jax.lax.scan(lambda state, batch: train_step(state, batch, devices.AXIS), state, batches)
+    axis = devices.AXIS if jax.lax.axis_size(devices.AXIS) > 1 else None
+    return jax.lax.scan(lambda state, batch: train_step(state, batch, axis), state, batches)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 from scipy.special import log_softmax
@@ -59,7 +60,7 @@ class Trainer:
             return good["kept"], history
         where = devices.describe(self.dispatcher.mesh.size)
         logger.info("%s on %s", f"Resuming after epoch {len(history)}" if history else "Training", where)
-        state, saved_at = self.dispatcher.replicate(good["state"]), -math.inf
+        state, saved_at = self.dispatcher.replicate(good["state"]), time.perf_counter()
         self.dispatcher.prepare(state.variables, np.concatenate([train, validation]), folder)
 
         with Progress(len(history), settings.epochs, self.images_per_epoch, folder / "events") as progress:
@@ -74,7 +75,7 @@ class Trainer:
                         checkpoints.save(good, history)
                     raise
                 history.append(record)
-                good["state"] = jax.tree.map(np.array, state)  # a copy: the next dispatch reuses the buffers
+                good["state"] = _copy(state)  # the next dispatch reuses the buffers
                 if self.kept_epoch(history) == epoch:
                     good["kept"] = good["state"].variables
                 record["seconds"] = time.perf_counter() - began
@@ -83,7 +84,7 @@ class Trainer:
                     saved_at = time.perf_counter()
                     record["seconds"] = saved_at - began
                 progress.finish_epoch(record)
-        return good["kept"], history
+        return jax.device_get(good["kept"]), history
 
     def epoch(
         self, state: TrainState, history: list[Record], train: np.ndarray, validation: np.ndarray, progress: Progress
@@ -159,6 +160,11 @@ def training_pool(config: ConfigDict, samples: Split, train: np.ndarray) -> tupl
         return train, np.zeros(len(train), np.int32)
     positions, turns = with_rotated_copies(_classes(samples, train))
     return train[positions], turns
+
+
+@jax.jit
+def _copy(state: TrainState) -> TrainState:
+    return jax.tree.map(jnp.copy, state)
 
 
 def _classes(samples: Split, rows: np.ndarray) -> np.ndarray:

@@ -9,26 +9,37 @@ import optax
 from jax import Array
 
 ITERATIONS = 3
+PRECISION = "high"  # TensorFloat-32 on a GPU. Squaring the matrix leaves too few of bfloat16's digits
 _A, _B, _C = 3.4445, -4.7750, 2.0315  # of the Newton-Schulz polynomial
 
 
-def orthogonalise(matrix: Array) -> Array:
-    """Pushes the singular values toward one.
+def orthogonalise(matrices: list[Array]) -> list[Array]:
+    """Pushes each matrix's singular values toward one.
 
     The result is that of `optax.contrib.muon`'s iteration. This one iterates on the small Gram matrix and
-    touches the tall one only twice, which for a 3×3 kernel is under half the work.
+    touches the tall one only twice, which for a 3×3 kernel is under half the work. Gram matrices of one size
+    iterate as a batch, since on a GPU each product is too small to be worth its launch.
     """
-    if matrix.shape[0] < matrix.shape[1]:
-        return orthogonalise(matrix.T).T
-    with jax.default_matmul_precision("highest"):  # squaring the matrix leaves no precision to spare
-        gram = matrix.T @ matrix
-        norm_squared = jnp.trace(gram) + 1e-20
-        gram /= norm_squared
-        steps = []
-        for _ in range(ITERATIONS):
-            steps.append(_A * jnp.eye(len(gram)) + _B * gram + _C * gram @ gram)
-            gram = steps[-1] @ gram @ steps[-1]
-        return matrix @ (functools.reduce(jnp.matmul, steps) * jax.lax.rsqrt(norm_squared))
+    tall = [matrix if len(matrix) >= matrix.shape[1] else matrix.T for matrix in matrices]
+    factors: dict[int, Array] = {}
+    with jax.default_matmul_precision(PRECISION):
+        for width in sorted({matrix.shape[1] for matrix in tall}):
+            grams = {place: matrix.T @ matrix for place, matrix in enumerate(tall) if matrix.shape[1] == width}
+            factors |= zip(grams, jax.vmap(_inverse_root)(jnp.stack(list(grams.values()))), strict=True)
+        return [
+            matrix @ factors[place] if matrix is tall[place] else factors[place].T @ matrix
+            for place, matrix in enumerate(matrices)
+        ]
+
+
+def _inverse_root(gram: Array) -> Array:
+    norm_squared = jnp.trace(gram) + 1e-20
+    gram /= norm_squared
+    steps = []
+    for _ in range(ITERATIONS):
+        steps.append(_A * jnp.eye(len(gram)) + _B * gram + _C * gram @ gram)
+        gram = steps[-1] @ gram @ steps[-1]
+    return functools.reduce(jnp.matmul, steps) * jax.lax.rsqrt(norm_squared)
 
 
 def muon(rate: Array | float, momentum: float) -> optax.GradientTransformation:
@@ -42,12 +53,14 @@ def muon(rate: Array | float, momentum: float) -> optax.GradientTransformation:
         moved = kernel + update
         return moved * jnp.sqrt(kernel.shape[-1] / (jnp.sum(moved * moved) + 1e-20)) - kernel
 
-    def direction(update: Array, _: Any) -> Array:
-        return orthogonalise(update.reshape(-1, update.shape[-1])).reshape(update.shape)
+    def directions(updates: Any, _: Any) -> Any:
+        leaves, structure = jax.tree.flatten(updates)
+        matrices = orthogonalise([leaf.reshape(-1, leaf.shape[-1]) for leaf in leaves])
+        return jax.tree.map(lambda new, old: new.reshape(old.shape), structure.unflatten(matrices), updates)
 
     return optax.chain(
         optax.trace(momentum, nesterov=True),
-        optax.stateless_with_tree_map(direction),
+        optax.stateless(directions),
         optax.scale(-rate),
         optax.stateless_with_tree_map(step),
     )

@@ -11,12 +11,14 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from fer_jax import devices
+from fer_jax import devices, kernels
 from fer_jax.errors import InputError
 from fer_jax.training.state import TrainState, Tree
 
 Batch = Mapping[str, Any]
 Metrics = dict[str, Array]
+
+PIXELS_AT_ONCE = 2**21  # of network input: micro-batches run side by side up to this, to fill a GPU or TPU
 
 
 def train_step(state: TrainState, batch: Batch, axis_name: Any = None) -> tuple[TrainState, Metrics]:
@@ -39,8 +41,13 @@ def train_step(state: TrainState, batch: Batch, axis_name: Any = None) -> tuple[
     size, shared_axis = (size, None) if count % size == 0 else (count, axis_name)
     trained, frozen = recipe.split(state.params)
     own = devices.vary(trained, axis_name) if axis_name else trained
-    measure = jax.grad(functools.partial(_loss, state=state, frozen=frozen, axis_name=shared_axis), has_aux=True)
-    outcome = _mean_over_parts(functools.partial(measure, own), samples, count // size)
+    parts, room = count // size, 0 if kernels.tuned() else PIXELS_AT_ONCE // (size * recipe.inputs.network_size**2)
+    at_once = max(n for n in range(1, max(room, 1) + 1) if parts % n == 0)
+
+    def loss(trained: Tree, part: Batch) -> tuple[Array, Any]:
+        return _mean_at_once(lambda each: _loss(trained, each, state, frozen, shared_axis), part, at_once)
+
+    outcome = _mean_in_turn(functools.partial(jax.grad(loss, has_aux=True), own), samples, parts // at_once)
     gradients, (metrics, drift) = _mean_over_devices(outcome, axis_name)
     batch_stats = optax.tree.add(state.batch_stats, drift)  # averaging the change leaves frozen ones exact
 
@@ -65,7 +72,7 @@ def micro_batch_size(batch_size: int, wanted: int | None) -> int:
     return min(divisors, key=lambda size: abs(math.log(size / wanted))) if wanted else batch_size
 
 
-def _loss(trained: Tree, samples: Batch, *, state: TrainState, frozen: Tree, axis_name: Any) -> tuple[Array, Any]:
+def _loss(trained: Tree, samples: Batch, state: TrainState, frozen: Tree, axis_name: Any) -> tuple[Array, Any]:
     recipe, augmentation, keys = state.recipe, state.recipe.augmentation, samples["key"]
     visits = samples["index"] + state.step // recipe.schedule.steps_per_epoch if "index" in samples else None
     if "trunk" in samples:  # the trainer's stand-in for images: the frozen layers' output for each flip
@@ -93,17 +100,27 @@ def _metrics(state: TrainState, logits: Array, targets: list[tuple[Array, Any]])
     return {"loss": loss, "accuracy": jnp.mean(logits.argmax(-1) == (labels.argmax(-1) if labels.ndim > 1 else labels))}
 
 
-def _mean_over_parts(function: Any, samples: Batch, parts: int) -> Any:
+def _split(samples: Batch, parts: int) -> Batch:
+    return jax.tree.map(lambda array: array.reshape(parts, -1, *array.shape[1:]), samples)
+
+
+def _mean_at_once(function: Any, samples: Batch, parts: int) -> Any:
+    """The mean of `function` over equal parts of the samples, as one batch."""
+    if parts == 1:
+        return function(samples)
+    return jax.tree.map(lambda each: each.mean(0), jax.vmap(function)(_split(samples, parts)))
+
+
+def _mean_in_turn(function: Any, samples: Batch, parts: int) -> Any:
     """The mean of `function` over equal parts of the samples, with one part's activations in memory at a time."""
     if parts == 1:
         return function(samples)
-    split = jax.tree.map(lambda array: array.reshape(parts, -1, *array.shape[1:]), samples)
+    split = _split(samples, parts)
     function = jax.jit(function)  # so that it is traced once, for its shapes and for the loop
     shapes = function.eval_shape(jax.tree.map(lambda array: array[0], split))
     zeros = devices.vary(optax.tree.zeros_like(shapes), *devices.varying_axes(samples["label"]))
-    return jax.lax.scan(lambda mean, part: (optax.tree.add_scale(mean, 1 / parts, function(part)), None), zeros, split)[
-        0
-    ]
+    mean, _ = jax.lax.scan(lambda mean, part: (optax.tree.add_scale(mean, 1 / parts, function(part)), ()), zeros, split)
+    return mean
 
 
 def _mean_over_devices(tree: Any, axis_name: Any) -> Any:

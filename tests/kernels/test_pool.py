@@ -15,6 +15,13 @@ def test_it_matches_flax(assert_agrees, processor, size, stride, padding):
     assert_agrees(partial(max_pool, size=size, stride=stride, padding=padding), reference, [(2, 9, 12, 32)])
 
 
-def test_the_first_of_equal_values_takes_the_gradient():
+def test_the_accelerators_version_matches_flax(assert_agrees, monkeypatch):
+    monkeypatch.setattr("fer_jax.kernels.tuned", lambda: False)
+    assert_agrees(max_pool, partial(nn.max_pool, window_shape=(2, 2), strides=(2, 2)), [(2, 9, 12, 5)])
+
+
+@pytest.mark.parametrize("tuned", [True, False])
+def test_the_first_of_equal_values_takes_the_gradient(monkeypatch, tuned):
+    monkeypatch.setattr("fer_jax.kernels.tuned", lambda: tuned)
     gradient = jax.grad(lambda x: max_pool(x).sum())(jnp.ones((1, 2, 2, 16)))
     np.testing.assert_array_equal(gradient[0, :, :, 5], [[1, 0], [0, 0]])

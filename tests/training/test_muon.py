@@ -5,13 +5,14 @@ import pytest
 from fer_jax.training.muon import muon, orthogonalise
 
 
-@pytest.mark.parametrize("shape", [(9, 16), (144, 48), (32, 32)])
-def test_it_applies_the_polynomial_to_each_singular_value(shape):
-    matrix = np.float32(np.random.default_rng(0).normal(size=shape))
-    left, values, right = np.linalg.svd(matrix / np.linalg.norm(matrix), full_matrices=False)
-    for _ in range(3):
-        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
-    np.testing.assert_allclose(orthogonalise(matrix), left * values @ right, atol=1e-4)
+def test_it_applies_the_polynomial_to_each_singular_value():
+    rng = np.random.default_rng(0)
+    matrices = [np.float32(rng.normal(size=shape)) for shape in [(144, 48), (9, 16), (32, 32), (48, 60), (432, 48)]]
+    for matrix, result in zip(matrices, orthogonalise(matrices), strict=True):
+        left, values, right = np.linalg.svd(matrix / np.linalg.norm(matrix), full_matrices=False)
+        for _ in range(3):
+            values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+        np.testing.assert_allclose(result, left * values @ right, atol=1e-4)
 
 
 @pytest.mark.parametrize("gradient", [0.0, 1.0])

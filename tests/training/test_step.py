@@ -58,6 +58,16 @@ def test_micro_batches_add_up_to_the_batch(tiny, batch):
     assert_same(jax.jit(train_step)(parts, batch)[0].params, jax.jit(train_step)(whole, batch)[0].params)
 
 
+@pytest.mark.parametrize("at_once", [2, 4])
+def test_an_accelerators_step_is_the_cpus(tiny, batch, monkeypatch, at_once):
+    """It runs micro-batches side by side, with XLA's operations, and each must keep its own statistics."""
+    state = create_state(tiny("fast", **SGD, model__depths=(0,), train__micro_batch=4), 7, 4)
+    on_cpu = jax.jit(train_step)(state, batch)
+    monkeypatch.setattr("fer_jax.kernels.tuned", lambda: False)
+    monkeypatch.setattr("fer_jax.training.step.PIXELS_AT_ONCE", at_once * 4 * state.recipe.inputs.network_size**2)
+    assert_same(jax.jit(partial(train_step))(state, batch), on_cpu)
+
+
 @pytest.mark.parametrize(
     ("batch_size", "wanted", "size"), [(256, 32, 32), (100, 32, 25), (101, 32, 101), (8, 32, 8), (24, None, 24)]
 )
