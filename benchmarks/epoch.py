@@ -41,16 +41,11 @@ def ours(config: Any, source: data.Source, rows: data.Partition, precision: str)
     config.train.precision = precision
     trainer = Trainer(config, source.samples, len(source.classes), len(pool(config, source, rows)[0]))
 
-    def epoch() -> Any:
-        state = trainer.dispatcher.replicate(trainer.recipe.start(0))
-        return trainer.epoch(state, [], rows.train, rows.validation, progress=mock.Mock())
-
     first_dispatch = list(itertools.islice(trainer.batches(rows.train, 1), 1))
     with mock.patch.object(trainer, "batches", return_value=first_dispatch):
-        trainer.epoch(
-            trainer.dispatcher.replicate(trainer.recipe.start(0)), [], rows.train, rows.validation[:8], mock.Mock()
-        )
-    return epoch
+        state = trainer.dispatcher.replicate(trainer.recipe.start(0))
+        state, _ = trainer.epoch(state, [], rows.train, rows.validation[:8], mock.Mock())
+    return lambda: trainer.epoch(state, [], rows.train, rows.validation, mock.Mock())
 
 
 def plain_jax(config: Any, source: data.Source, rows: data.Partition) -> Epoch:

@@ -14,6 +14,8 @@ from fer_jax.kernels import custom_call, vector, winograd
 
 Padding = tuple[tuple[int, int], tuple[int, int]]  # (above, below), (left, right)
 
+FEW_INPUTS = 4  # channels, as only a network's first layer has
+
 
 def conv(
     x: Array,
@@ -45,13 +47,42 @@ def conv(
         return jax.nn.relu(y) if relu else y
 
     x, kernel, bias = custom_call.alike(x, kernel, bias)
+    if (size, stride) == (5, 1) and x.shape[1] % 2 == x.shape[2] % 2 == 0 and x.shape[3] <= FEW_INPUTS:
+        return _in_squares(x, kernel, bias, padding=padding, relu=relu, dtype=dtype)
     if stride > 1:
+        x = _fenced(x) if x.shape[3] <= FEW_INPUTS and x.size % vector.processor().lanes == 0 else x
         x, kernel, pads = *_fold_stride(x, kernel, stride, padding), ((0, 0), (0, 0))
     lanes, (inputs, outputs) = vector.processor().lanes, kernel.shape[2:]
     more_inputs, more_outputs = -inputs % lanes if inputs > lanes else 0, -outputs % lanes
     x, kernel, bias = (_extend(x, more_inputs), _extend(kernel, more_inputs, more_outputs), _extend(bias, more_outputs))
     bfloat16 = jnp.dtype(dtype) == jnp.bfloat16 and vector.processor().bfloat16
     return _convolve(x, kernel, bias, pads, bfloat16, relu)[..., :outputs]
+
+
+def _in_squares(x: Array, kernel: Array, bias: Array, **options: Any) -> Array:
+    """A 5×5 convolution as a 6×6 one of stride 2, which gives a 2×2 square of outputs at once.
+
+    Folded, that is 3×3. It takes as many products as Winograd's 5×5 and a quarter of the transforms, which are
+    most of the work where there are few inputs.
+    """
+    shifted = [jnp.pad(kernel, [(i, 1 - i), (j, 1 - j), (0, 0), (0, 0)]) for i in (0, 1) for j in (0, 1)]
+    y = conv(x, jnp.concatenate(shifted, -1), jnp.tile(bias, 4), stride=2, **options)
+    batch, down, across, _ = y.shape
+    return y.reshape(batch, down, across, 2, 2, -1).swapaxes(2, 3).reshape(batch, 2 * down, 2 * across, -1)
+
+
+@jax.custom_vjp
+def _fenced(x: Array) -> Array:
+    """A copy that XLA cannot see through. Or it moves the augmentation into the folding, and runs it unvectorised."""
+    return custom_call.call(copy, x.size, [x], [x.shape])[0]
+
+
+_fenced.defvjp(lambda x: (_fenced(x), None), lambda _, error: (error,))
+
+
+def copy(code: vector.Code, words: int, source: vector.Pointer, target: vector.Pointer) -> None:
+    for word in code.range(words, code.cpu.lanes):
+        (target + word).store((source + word).stream())
 
 
 def _extend(x: Array, *zeros: int) -> Array:

@@ -48,14 +48,18 @@ class Inputs:
     def network_shape(self) -> tuple[int, int, int]:
         return self.network_size, self.network_size, max(self.channels, len(self.mean))
 
-    def resample(self, image: Array, view: View) -> Array:
-        """One stored image, seen through `view`, from 0 to 1. Bilinear, with the edges repeated outward."""
+    def resample(self, image: Array, view: View, aligned: bool = False) -> Array:
+        """One stored image, seen through `view`, from 0 to 1. Bilinear, with the edges repeated outward.
+
+        `aligned` promises a view that only mirrors and turns by quarters, so that pixels may just be copied.
+        """
+        order = 0 if aligned and image.shape[:2] == self.network_shape[:2] else 1
         steps = (2 * np.arange(self.network_size, dtype=np.float32) + 1) / self.network_size - 1
         x, y = (by_x * steps + by_y * steps[:, None] + offset for by_x, by_y, offset in view.matrix())
         rows, columns = ((y + 1) * image.shape[0] - 1) / 2, ((x + 1) * image.shape[1] - 1) / 2
 
         def plane(pixels: Array) -> Array:
-            return jax.scipy.ndimage.map_coordinates(pixels, [rows, columns], order=1, mode="nearest")
+            return jax.scipy.ndimage.map_coordinates(pixels, [rows, columns], order, mode="nearest")
 
         return jax.vmap(plane, -1, -1)(image.astype(jnp.float32) / 255)
 

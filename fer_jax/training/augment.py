@@ -65,7 +65,8 @@ class Augmentation:
             down=reach * down,
             angle=self.rotation * angle + np.pi / 2 * quarter_turns,
         )
-        pixels = inputs.resample(image, view) * (1 + self.colour * draws[12 : 12 + channels])
+        aligned = not (self.rotation or self.zoom or self.shift or self.crop)
+        pixels = inputs.resample(image, view, aligned) * (1 + self.colour * draws[12 : 12 + channels])
         pixels += (pixels - 0.5) * (self.contrast * contrast) + self.brightness * brightness
         if self.erase:
             pixels = jnp.where((abs(draws[15]) < self.erase) & _rectangle(len(pixels), draws[16:20]), 0.5, pixels)

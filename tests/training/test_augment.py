@@ -56,3 +56,10 @@ def test_a_backdrop_is_repainted_and_the_subject_is_not():
     got = np.asarray(Augmentation(backdrop=1)(Inputs(12, 3, 12, (0.0,), (1.0,)), photo, jax.random.key(0)))
     np.testing.assert_allclose(got[3:9, 3:9], photo[3:9, 3:9] / 255, atol=1e-5)
     assert got[0, 0].max() > 0.1 and np.ptp(got[:3], axis=(0, 1)).max() < 1e-5
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_mirrors_and_quarter_turns_alone_copy_pixels_exactly(turns):
+    image, inputs = np.random.default_rng(0).integers(0, 256, (14, 14, 3), np.uint8), Inputs(14, 3, 14, (0.0,), (1.0,))
+    got = Augmentation("alternate")(inputs, image, jax.random.key(0), np.int32(1), turns)
+    np.testing.assert_allclose(got * 255, np.rot90(image, turns)[:, ::-1], atol=1e-4)
