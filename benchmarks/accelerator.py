@@ -74,7 +74,11 @@ def step_of_fer_jax(options: argparse.Namespace) -> dict[str, float]:
     trainer = Trainer(config, train, 7, len(train))
     rows, columns = next(trainer.batches(np.arange(len(train)), 1))
     states = [trainer.dispatcher.replicate(trainer.recipe.start(0))]
-    return timed(lambda: states.append(trainer.dispatcher.train(states.pop(), rows, columns)[0]), len(rows), rows.size)
+
+    def run() -> None:
+        states.append(trainer.dispatcher.train(states.pop(), trainer.dispatcher.load(rows, columns))[0])
+
+    return timed(run, len(rows), rows.size)
 
 
 def step_of_pytorch(options: argparse.Namespace) -> dict[str, float]:

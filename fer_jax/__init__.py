@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fer_jax.experiment.run import run as run
     from fer_jax.features.words import BagOfVisualWords as BagOfVisualWords
     from fer_jax.heads.local_svc import LocalSVC as LocalSVC
+    from fer_jax.hosts import join_hosts as join_hosts
     from fer_jax.inference.export import export as export
     from fer_jax.inference.model import load as load
     from fer_jax.inference.predict import predict as predict
@@ -32,6 +33,7 @@ _HOMES = {
     "dsd": "training.dsd",
     "eval_step": "training.step",
     "export": "inference.export",
+    "join_hosts": "hosts",
     "load": "inference.model",
     "load_config": "config",
     "load_dataset": "data",

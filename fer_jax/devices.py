@@ -77,7 +77,7 @@ def on_cpu() -> bool:
 
 
 def describe(count: int | None = None) -> str:
-    """That many of the local devices, or all of them."""
+    """That many devices, or all the local ones."""
     return f"{count or jax.local_device_count()} × {jax.local_devices()[0].device_kind}"
 
 

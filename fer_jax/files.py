@@ -1,12 +1,16 @@
 """Where caches live, and how things are stored: JSON and safetensors, versioned, never half written."""
 
 import hashlib
+import importlib.util
 import json
 import os
+import re
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import platformdirs
@@ -18,12 +22,45 @@ FORMAT = 1  # of everything in a run's folder
 BUNDLED = "bundled"  # stands for the face model that ships in the package
 
 
+def locate(location: str | os.PathLike[str]) -> Path:
+    """A run's folder: local, or in a bucket. Use only those of its methods that `etils.epath` has too."""
+    name = os.fspath(location)
+    if "://" not in name:
+        return Path(name).expanduser()
+    if not in_bucket(name):
+        raise InputError(f"{name}: a folder must be local, or in Google Cloud Storage as gs://BUCKET/FOLDER")
+    if not importlib.util.find_spec("gcsfs"):
+        raise InputError(f"{name} needs an optional part: pip install 'fer-jax[gcs]'")
+    from etils import epath
+
+    return cast(Path, epath.Path(name))
+
+
+def in_bucket(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).startswith("gs://")
+
+
+def size(path: Path) -> int:
+    return cast(Any, path.stat()).length if in_bucket(path) else path.stat().st_size
+
+
+def remove_tree(folder: Path) -> None:
+    if folder.exists():
+        cast(Any, folder).rmtree() if in_bucket(folder) else shutil.rmtree(folder)
+
+
+def upload(local: Path, path: Path) -> None:
+    """Copies a file into a bucket, where it appears whole or not at all."""
+    with local.open("rb") as source, path.open("wb") as target:
+        shutil.copyfileobj(source, target)
+
+
 def model_folder(location: str | os.PathLike[str]) -> Path:
     """The saved model of a run, given the run's folder or the model's."""
     if location == BUNDLED:
         return Path(__file__).parent / "bundled"
-    for folder in Path(location).expanduser() / "model", Path(location).expanduser():
-        if (folder / "model.json").is_file():
+    for folder in locate(location) / "model", locate(location):
+        if (folder / "model.json").exists():
             return folder
     raise InputError(f"{location} holds no saved model: expected the folder of a finished run")
 
@@ -42,14 +79,36 @@ def digest(*parts: Any) -> str:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which takes the place of `path` once the block has succeeded."""
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yields a local path to write to, which takes the place of `path` once the block has succeeded.
+
+    If `durable`, that holds through a loss of power too.
+    """
+    if in_bucket(path):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, path.name)
+            upload(Path(folder, path.name), path)
+        return
     draft = path.with_name(f".{os.getpid()}.{path.name}")
     try:
         yield draft
+        if durable:
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
         draft.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # a failed write does not say to what
+            error.filename = os.fspath(path)
+        raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that a killed process has left."""
+    for path in [] if in_bucket(folder) else folder.rglob(".[0-9]*.*"):
+        if re.fullmatch(r"\.\d+\..+\.(json|safetensors|csv|png|html)", path.name):
+            path.unlink()
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -69,12 +128,15 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+
+
 def write_bundle(stem: Path, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     """Stores `stem.safetensors`, and then `stem.json`, whose presence says that both are whole."""
     stem.parent.mkdir(parents=True, exist_ok=True)
     with replacing(stem.with_suffix(".safetensors")) as draft:
-        safetensors.numpy.save_file({name: np.asarray(a, order="C") for name, a in arrays.items()}, draft)
-        draft.chmod(stem.parent.stat().st_mode & 0o666)  # the library makes its files private
+        draft.write_bytes(pack(arrays))
     write_json(stem.with_suffix(".json"), description)
 
 
@@ -84,6 +146,6 @@ def read_bundle(stem: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
-        return safetensors.numpy.load_file(path)
+        return safetensors.numpy.load(path.read_bytes()) if in_bucket(path) else safetensors.numpy.load_file(path)
     except (OSError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} cannot be read as safetensors: {error}") from None

@@ -62,6 +62,10 @@ def _parser() -> argparse.ArgumentParser:
     train = add(commands.train)
     train.add_argument("--config", required=True, metavar="NAME[:VARIANTS]", help="a preset, or a config file's path")
     train.add_argument("--workdir", metavar="FOLDER", help="the run's folder (default: runs/NAME)")
+    several = train.add_argument_group("several hosts", "Found by itself under SLURM, Open MPI and on a Cloud TPU.")
+    several.add_argument("--coordinator", metavar="NAME:PORT", help="the first host, and a free port on it")
+    several.add_argument("--hosts", type=int, metavar="N", help="how many there are; 1 trains alone, even in a cluster")
+    several.add_argument("--host-index", type=int, metavar="I", help="this one's, from 0")
     train.epilog = "Set any config field as in --config.data.path=fer2013.csv or --config.train.epochs=20."
     add(commands.audit, data=True, json=True)
     add(commands.evaluate, model=True, data=True, json=True)

@@ -9,22 +9,33 @@ from pathlib import Path
 from typing import Any
 
 import fer_jax
-from fer_jax.errors import InputError, UnreadableError
+from fer_jax.errors import DivergedError, InputError, UnreadableError
 
 Command = Callable[[Namespace], str | Iterator[str]]
 
 
 def train(options: Namespace) -> str:
     """Train, score and save a model. The same command resumes an interrupted run."""
+    from fer_jax import files, hosts
     from fer_jax.config import override
     from fer_jax.report.tables import as_text
     from fer_jax.report.text import describe_run
 
     config = override(fer_jax.load_config(options.config), options.overrides)
     default = Path(options.config).name.replace(".py", "").replace(":", "-").replace(",", "-")
-    folder = Path(options.workdir or f"runs/{default}").expanduser()
+    folder = files.locate(options.workdir or f"runs/{default}")
+    hosts.join_hosts(options.coordinator, options.hosts, options.host_index)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a preemption saves and exits, as Ctrl-C does
-    results = fer_jax.run(config, folder)
+    try:
+        results = fer_jax.run(config, folder)
+    except (InputError, DivergedError):  # which all hosts raise alike
+        raise
+    except Exception as error:
+        if hosts.count() > 1:
+            hosts.abandon(error)
+        raise
+    if not hosts.leads():
+        return f"Host 0 has written the results to {folder}"
     if "table" in results:
         return "\n".join([as_text(results["table"]), "", *results["notes"], f"Report: {folder / 'report.html'}"])
     plots = ", ".join(str(path) for path in sorted(folder.glob("*.png")))
@@ -55,17 +66,22 @@ def predict(options: Namespace) -> Iterator[str]:
     from fer_jax.cli.records import as_csv_lines, as_json_lines
     from fer_jax.inference.predict import open_model
 
-    model, unreadable = open_model(options.model, options.explain), []
+    model = open_model(options.model, options.explain)
     settings = {name: getattr(options, name) for name in ("cropped", "min_face", "annotate", "explain")}
     records = fer_jax.predict(options.inputs, model, **settings)
+    yield from (as_csv_lines if options.format == "csv" else as_json_lines)(_readable(records), model.classes)
 
-    def readable(record: dict[str, Any]) -> bool:
-        unreadable.extend([record] if "error" in record else [])
-        return "error" not in record
 
-    yield from (as_csv_lines if options.format == "csv" else as_json_lines)(filter(readable, records), model.classes)
+def _readable(records: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Goes on past the inputs that could not be read, and fails at the end."""
+    unreadable = 0
+    for record in records:
+        if "error" in record:
+            unreadable += 1
+        else:
+            yield record
     if unreadable:
-        raise UnreadableError(f"{len(unreadable)} of the inputs could not be read")
+        raise UnreadableError(f"{unreadable} of the inputs could not be read")
 
 
 def export(options: Namespace) -> str:

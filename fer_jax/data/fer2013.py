@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def read_fer2013(table: Table, size: int | None, channels: int | None) -> Source
     return Source(str(table.path), "fer2013", list(FER2013_CLASSES), samples, splits, table.notes)
 
 
-def _parse(table: Table, size: int, channels: int) -> Arrays:
+def _parse(table: Table, size: int, channels: int, pixels: BinaryIO) -> Arrays:
     labels, splits = list[int](), list[str]()
 
     def blocks() -> Iterator[list[Row]]:
@@ -46,12 +47,12 @@ def _parse(table: Table, size: int, channels: int) -> Arrays:
     # returns each block's temporaries to the system, and faulting them in again doubles the time.
     np.empty(1 << 24, np.uint8)
 
-    pixels, hashes = bytearray(), list[int]()
+    hashes = list[int]()
     for faces in in_parallel(_faces, blocks(), chunk=1):
-        pixels += faces.data
+        pixels.write(conform(faces, size, channels).data)
         hashes += map(fingerprint, faces)
     return {
-        "images": conform(np.frombuffer(pixels, np.uint8).reshape(-1, SIDE, SIDE, 1), size, channels),
+        "shape": np.array([len(hashes), size, size, channels]),
         "hashes": np.array(hashes, np.uint64),
         "labels": np.array(labels, np.int32),
         "splits": np.array(splits),

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fer_jax.data.cache import Arrays, cached
+from fer_jax.data.cache import cached
 from fer_jax.data.classes import encode, expression, split_name
-from fer_jax.data.images import MIXED_SIZE, decode, gather, is_image
+from fer_jax.data.images import MIXED_SIZE, decode, is_image, write_images
 from fer_jax.data.samples import Source, Split, rows_by_split
 from fer_jax.data.signatures import HEAD, refuse_stand_in
 from fer_jax.errors import InputError
@@ -112,12 +112,9 @@ def read_entries(
 ) -> Source:
     """Decodes the entries' images, and numbers their classes."""
     paths = [root / entry.id for entry in entries]
-
-    def build() -> Arrays:
-        images, hashes = gather(paths, decode, size, channels)
-        return {"images": images, "hashes": hashes}
-
-    arrays = cached(root, paths, (size, channels, MIXED_SIZE), build)
+    arrays = cached(
+        root, paths, (size, channels, MIXED_SIZE), lambda pixels: write_images(pixels, paths, decode, size, channels)
+    )
     classes, labels, class_notes = encode([entry.label for entry in entries])
     groups, group_notes = _groups(entries)
     samples = Split(arrays["images"], labels, np.array([e.id for e in entries]), arrays["hashes"], groups)

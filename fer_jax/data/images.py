@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 import xxhash
@@ -173,14 +173,26 @@ def fit(image: np.ndarray, size: int | None, channels: int | None) -> np.ndarray
 
 
 def gather(
-    items: Sequence[T] | np.ndarray,
+    items: Iterable[T], load: Callable[[T], np.ndarray], size: int | None, channels: int | None, *, hashed: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `write_images`, into memory. Returns the batch and the hashes."""
+    columns = write_images(pixels := io.BytesIO(), items, load, size, channels, hashed=hashed)
+    return np.frombuffer(pixels.getbuffer(), np.uint8).reshape(columns["shape"]), columns["hashes"]
+
+
+def write_images(
+    pixels: BinaryIO,
+    items: Iterable[T],
     load: Callable[[T], np.ndarray],
     size: int | None,
     channels: int | None,
     *,
     hashed: bool = True,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Loads and conforms images on every core. Returns the batch, and the hashes of the originals."""
+) -> dict[str, np.ndarray]:
+    """Loads and conforms images on every core. Returns the "shape" of what it wrote, and the originals' "hashes".
+
+    It may go through `items` more than once.
+    """
     if channels not in (None, 1, 3) or (size is not None and size < 1):
         raise InputError(f"images need a positive size and 1 or 3 channels, not {size} and {channels}")
 
@@ -188,17 +200,18 @@ def gather(
         image = load(item)
         return fit(image, size, channels), fingerprint(image) if hashed else 0
 
-    pixels, hashes = bytearray(), list[int]()  # a bytearray grows in place, where stacking would copy
+    hashes = list[int]()
     shape: tuple[int, ...] = (size or 0, size or 0, channels or 1)
     for image, digest in in_parallel(prepare, items):
         if hashes and image.shape != shape:  # the images have no shape of their own: start over with one
             size = size if image.shape[:2] == shape[:2] else MIXED_SIZE
             channels = channels if image.shape[2] == shape[2] else 3
-            return gather(items, load, size, channels, hashed=hashed)
+            pixels.truncate(pixels.seek(0))
+            return write_images(pixels, items, load, size, channels, hashed=hashed)
         shape = image.shape
-        pixels += image.tobytes()
+        pixels.write(image.tobytes())
         hashes.append(digest)
-    return np.frombuffer(pixels, np.uint8).reshape(len(hashes), *shape), np.array(hashes, np.uint64)
+    return {"shape": np.array([len(hashes), *shape]), "hashes": np.array(hashes, np.uint64)}
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T], chunk: int = 8) -> Iterator[R]:

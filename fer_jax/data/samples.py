@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fer_jax.streaming import select
+
 SPLITS = ("train", "validation", "test")
 
 
@@ -26,7 +28,7 @@ class Split:
         """The rows picked by indices, a mask or a slice."""
         index = rows if isinstance(rows, slice) else _as_slice(np.arange(len(self))[rows])
         return Split(
-            images=self.images[index],
+            images=self.images[index] if isinstance(index, slice) else select(self.images, index),
             labels=self.labels[index],
             ids=self.ids[index],
             hashes=self.hashes[index],

@@ -1,17 +1,18 @@
 """Image sets that TensorFlow Datasets has prepared, read without TensorFlow or the network."""
 
 import io
+import itertools
 import struct
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from fer_jax.data.cache import Arrays, cached
 from fer_jax.data.classes import encode, split_name
-from fer_jax.data.images import MIXED_SIZE, decode_stream, gather
+from fer_jax.data.images import MIXED_SIZE, decode_stream, write_images
 from fer_jax.data.samples import Source, Split, rows_by_split
 from fer_jax.errors import InputError
 
@@ -50,17 +51,26 @@ def read_tfds(name: str, size: int | None, channels: int | None) -> Source:
     ids = np.array([f"{split}/{i}" for split in read for i in range(info.splits[split].num_examples)])
     parser = tfds.core.example_parser.ExampleParserNp(info.features.get_serialized_info())
 
-    def build() -> Arrays:
-        examples = [parser.parse_example(record) for split in read for record in _records(builder, split)]
-        if len(examples) != len(ids):
-            raise InputError(f"tfds:{name} should have {len(ids):,} records, but has {len(examples):,}")
+    class Examples:
+        """Each one's number and record, read anew on every pass."""
 
-        def load(i: int) -> np.ndarray:
-            return decode_stream(io.BytesIO(examples[i][image]), f"tfds:{name}, example {ids[i]},")
+        def __iter__(self) -> Iterator[tuple[int, bytes]]:
+            records = (record for split in read for record in _records(builder, split))
+            for number, (id_, record) in enumerate(itertools.zip_longest(ids, records)):
+                if id_ is None or record is None:
+                    found = "more" if id_ is None else f"{number:,}"
+                    raise InputError(f"tfds:{name} should have {len(ids):,} records, but has {found}")
+                yield number, record
 
-        images, hashes = gather(range(len(ids)), load, size, channels)
-        numbers = np.array([example[label] if label else -1 for example in examples], int)
-        return {"images": images, "hashes": hashes, "numbers": numbers}
+    def build(pixels: BinaryIO) -> Arrays:
+        numbers = np.full(len(ids), -1)
+
+        def load(item: tuple[int, bytes]) -> np.ndarray:
+            row, example = item[0], parser.parse_example(item[1])
+            numbers[row] = example[label] if label else -1
+            return decode_stream(io.BytesIO(example[image]), f"tfds:{name}, example {ids[row]},")
+
+        return write_images(pixels, Examples(), load, size, channels) | {"numbers": numbers}
 
     shards = [Path(shard) for split in read for shard in info.splits[split].filepaths]
     arrays = cached(Path(builder.data_dir), shards, (size, channels, MIXED_SIZE, image, label), build)

@@ -13,8 +13,10 @@ from fer_jax import files
 from fer_jax.config import flatten, network_options
 from fer_jax.config.fields import INHERITED, UNIMPORTANT
 from fer_jax.data import Partition, Source, conflicting, flat
+from fer_jax.experiment import team
 from fer_jax.features.extractor import Extractor, WordsExtractor
 from fer_jax.features.network import NetworkExtractor
+from fer_jax.models.network import OUTPUT
 from fer_jax.models.stored import StoredNetwork
 from fer_jax.training.loop import Record, Trainer, training_pool
 
@@ -34,14 +36,17 @@ class Block(Protocol):
     def identity(self) -> str:
         """The same for two blocks exactly if, on the same data, they give the same features."""
 
+    def feature_bytes(self) -> int:
+        """About what the features of one image take."""
+
     def fit(self, partition: Partition, folder: Path) -> tuple[Extractor, Training]: ...
 
 
 def training_rows(config: ConfigDict, source: Source, partition: Partition) -> np.ndarray:
     if not config.data.clean:
         return partition.train
-    part = source.samples.take(partition.train)
-    return partition.train[~(flat(part.images) | conflicting(part.hashes, part.labels))]
+    samples, rows = source.samples, partition.train
+    return rows[~(flat(samples.images)[rows] | conflicting(samples.hashes[rows], samples.labels[rows]))]
 
 
 class NetworkBlock:
@@ -59,10 +64,13 @@ class NetworkBlock:
         pretrained = self.trainer.recipe.pretrained
         return files.digest(settings, *(pretrained.arrays.values() if pretrained else ()))
 
+    def feature_bytes(self) -> int:
+        return 4 * self.trainer.recipe.shapes[OUTPUT]["kernel"].shape[0]
+
     def fit(self, partition: Partition, folder: Path) -> tuple[Extractor, Training]:
         config, trainer, recipe = self.config, self.trainer, self.trainer.recipe
         train, hashes = training_rows(config, self.source, partition), self.source.samples.hashes
-        variables, history = trainer.fit(train, partition.validation, folder)
+        variables, history = team.train(trainer, train, partition.validation, folder)
         network = StoredNetwork(
             name=config.model.name,
             options=network_options(config),
@@ -84,10 +92,13 @@ class WordsBlock:
 
         self.config, self.source = config, source
         self.bag = BagOfVisualWords(**config.words, random_state=config.seed)
-        self.bag.check(source.samples.images)
+        self._most_words = self.bag.check(source.samples.images)
 
     def identity(self) -> str:
         return files.digest(self.bag.get_params(), self.config.data.clean)
+
+    def feature_bytes(self) -> int:
+        return 8 * self._most_words // 2  # a value and a place for each; about half are repeats
 
     def fit(self, partition: Partition, folder: Path) -> tuple[Extractor, Training]:
         train = self.source.samples.take(training_rows(self.config, self.source, partition))
@@ -103,6 +114,9 @@ class EarlierBlock:
     def identity(self) -> str:
         network = self.network
         return files.digest(network.inputs, network.views, *flatten_dict(network.variables).values())
+
+    def feature_bytes(self) -> int:
+        return 4 * len(self.network.variables["params"][OUTPUT]["kernel"])
 
     def fit(self, partition: Partition, folder: Path) -> tuple[Extractor, Training]:
         seen = np.union1d(self.network.seen, self.hashes[partition.train])  # the head trains on these

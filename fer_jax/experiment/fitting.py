@@ -14,15 +14,19 @@ from ml_collections import ConfigDict
 from fer_jax import files, heads
 from fer_jax.data import Partition, Source
 from fer_jax.errors import InputError
-from fer_jax.experiment import fusion
+from fer_jax.experiment import fusion, team
 from fer_jax.experiment.blocks import Block, NetworkBlock, Training, training_rows
 from fer_jax.features.extractor import Embedding, Extractor
 from fer_jax.inference.model import SOFTMAX, Model, probabilities
+from fer_jax.streaming import memory_bytes
 from fer_jax.training.sampling import class_weights
 
 logger = logging.getLogger(__name__)
 
 Embedded = dict[str, Embedding]  # by split
+
+MOST_KERNEL_SAMPLES = 200_000
+FEATURE_COPIES = 2  # that fitting a head has in memory at once, at the least
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +61,8 @@ class Fitter:
             if self.fused
             else {config.model.name: NetworkBlock(config, source, partitions)}
         )
+        if svms := [name for name in self.heads if name != SOFTMAX]:
+            self._require_scale(svms, partitions)
 
     def __call__(self, partition: Partition, folder: Path, head: str) -> tuple[Outcome, Model]:
         """`head` names the one that the model uses, or is `best` to choose it on validation data."""
@@ -103,6 +109,23 @@ class Fitter:
             raise InputError(f"head.name is {config.head.name}, but the heads for {reason} are {', '.join(able)}")
         return [name for name in dict.fromkeys(names) if name in able]
 
+    def _require_scale(self, svms: list[str], partitions: list[Partition]) -> None:
+        """An SVM needs all the features in memory, where the softmax streams."""
+        train, rows = max(len(part.train) for part in partitions), sum(map(len, vars(partitions[0]).values()))
+        fewer = "take N samples a split with --config.data.limit=N"
+        if "svm" in svms and train > MOST_KERNEL_SAMPLES:
+            raise InputError(
+                f"the kernel SVM's time grows with the square of the data, and its limit is {MOST_KERNEL_SAMPLES:,} "
+                f"training samples, not {train:,}. Use --config.head.name=linear_svm or softmax, or {fewer}"
+            )
+        needed = FEATURE_COPIES * rows * sum(block.feature_bytes() for block in self.blocks.values())
+        if needed > memory_bytes():
+            instead = "Fuse fewer blocks" if self.fused else "Set head.name and head.compare to softmax"
+            raise InputError(
+                f"{' and '.join(svms)} would hold the features of {rows:,} samples in about {needed / 1e9:.1f} GB "
+                f"of memory, and there are {memory_bytes() / 1e9:.1f}. {instead}, or {fewer}"
+            )
+
     def _fit_block(
         self, name: str, partition: Partition, folder: Path, seconds: dict[str, float]
     ) -> tuple[Extractor, Training, Embedded]:
@@ -114,8 +137,8 @@ class Fitter:
         seconds["train"] = sum(record["seconds"] for record in training.history)  # before a resume too
         splits = self.splits if self.heads == [SOFTMAX] else ["train", *self.splits]
         with timed(seconds, "features"):
-            images = (self.source.samples.take(getattr(partition, split)).images for split in splits)
-            return extractor, training, dict(zip(splits, map(extractor, images), strict=True))
+            embedded = {split: team.embed(extractor, self.source, getattr(partition, split)) for split in splits}
+        return extractor, training, embedded
 
     def _fit_head(self, name: str, prefix: str, blocks: Any, labels: dict[str, np.ndarray]) -> heads.Head:
         logger.info("Fitting %s%s on %d samples", prefix, name, len(labels["train"]))

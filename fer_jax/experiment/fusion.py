@@ -1,9 +1,7 @@
 """The blocks that `fusion.blocks` names, and a cache that fits each only once."""
 
 import logging
-import shutil
 import time
-from pathlib import Path
 from typing import Any
 
 import filelock
@@ -17,8 +15,9 @@ from fer_jax.config.fields import INHERITED
 from fer_jax.config.sweep import is_sweep
 from fer_jax.data import Partition, Source
 from fer_jax.errors import InputError
+from fer_jax.experiment import team
 from fer_jax.experiment.blocks import Block, EarlierBlock, NetworkBlock, Training, WordsBlock, leaks
-from fer_jax.experiment.workdir import fingerprint
+from fer_jax.experiment.source import fingerprint
 from fer_jax.features.extractor import Embedding, Extractor
 from fer_jax.inference.model import EXTRACTORS
 from fer_jax.models.stored import StoredNetwork
@@ -59,9 +58,7 @@ def named_blocks(config: ConfigDict, source: Source, partitions: list[Partition]
         if entry == WORDS:
             blocks[name] = WordsBlock(config, source)
         elif (
-            entry == files.BUNDLED
-            or (Path(entry).expanduser() / "model").is_dir()
-            or ("/" in entry and ".py" not in entry)
+            entry == files.BUNDLED or (files.locate(entry) / "model").is_dir() or ("/" in entry and ".py" not in entry)
         ):
             blocks[name] = earlier(entry, StoredNetwork.of_run(entry))
         else:
@@ -105,14 +102,14 @@ def fit_cached(
             extractor.save(folder / "block")
             arrays: dict[str, np.ndarray] = {}
             for split, part in rows.items():
-                arrays |= _pack(split, extractor(source.samples.take(part).images).features)
+                arrays |= _pack(split, team.embed(extractor, source, part).features)
             made: dict[str, Any] = {
                 "kind": extractor.kind,
                 "training": vars(training),
                 "seconds": time.perf_counter() - began,
             }
             files.write_bundle(folder / "features", made, arrays)
-            shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+            files.remove_tree(folder / "checkpoints")
         made, arrays = files.read_bundle(folder / "features")
     embedded = {split: Embedding(_unpack(split, arrays)) for split in rows}
     return EXTRACTORS[made["kind"]].load(folder / "block"), Training(**made["training"]), embedded, made["seconds"]

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
 from ml_collections import ConfigDict
 
 from fer_jax import files
@@ -13,8 +12,8 @@ from fer_jax.config.fields import UNIMPORTANT
 from fer_jax.config.sweep import is_sweep
 from fer_jax.data import Source
 from fer_jax.errors import InputError
-
-LOCK = ".lock"
+from fer_jax.experiment import lease
+from fer_jax.experiment.source import fingerprint
 
 
 def check(folder: Path, config: ConfigDict, source: Source | None = None) -> None:
@@ -53,13 +52,12 @@ def claimed(folder: Path, config: ConfigDict, source: Source | None = None) -> I
     check(folder, config, source)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / LOCK, blocking=False).acquire()
-    except filelock.Timeout:
-        raise InputError(f"{folder} is in use by another launch") from None
+        lock = lease.hold(folder)
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror}") from None
     with lock:
         check(folder, config, source)  # another launch may have come and gone in between
+        files.remove_drafts(folder)
         files.write_json(
             folder / "config.json", config.to_dict() | {"data_fingerprint": source and fingerprint(source)}
         )
@@ -68,13 +66,6 @@ def claimed(folder: Path, config: ConfigDict, source: Source | None = None) -> I
 
 def _is_ours_or_litter(name: str) -> bool:
     """A launch that was killed before it had stored its config leaves the lock, and perhaps a draft."""
-    return name in (LOCK, ".DS_Store", "Thumbs.db", "desktop.ini") or (
+    return name in (lease.LOCK, ".DS_Store", "Thumbs.db", "desktop.ini") or (
         name.startswith(".") and name.endswith(".config.json")
     )
-
-
-def fingerprint(source: Source) -> str:
-    """Changes with any image, label, group or split."""
-    samples = source.samples
-    columns = samples.hashes, samples.labels, samples.targets, samples.groups, *source.splits.values()
-    return files.digest(source.classes, list(source.splits), *columns)

@@ -118,10 +118,10 @@ class BagOfVisualWords(TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    def check(self, images: np.ndarray) -> None:
-        """Refuses settings that `fit` would refuse for these images, without the work."""
+    def check(self, images: np.ndarray) -> int:
+        """Refuses settings that `fit` would refuse for these images. Returns the most words that one can have."""
         self._check_params()
-        self._cell_columns(images)
+        return self._cell_columns(images).size
 
     def _check_params(self) -> None:
         if np.ndim(self.grids) != 1 or np.shape(self.grids) != np.shape(self.n_words) or not len(self.grids):

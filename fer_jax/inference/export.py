@@ -26,7 +26,7 @@ def obstacle(folder: Path) -> str | None:
         inputs = files.read_json(folder / f"block{number}.json")["inputs"]
         if (inputs["size"], inputs["channels"]) != (stored["size"], stored["channels"]):
             return "its networks were trained on images of different sizes or colours"
-    if sum(file.stat().st_size for file in folder.glob("*.safetensors")) >= 2**31 - 2**24:
+    if sum(map(files.size, folder.glob("*.safetensors"))) >= 2**31 - 2**24:
         return "its weights pass the 2 GB that one ONNX file can hold"
     return None
 

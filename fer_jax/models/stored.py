@@ -31,6 +31,9 @@ class StoredNetwork:
         return models.build(self.name, self.num_classes, self.options)
 
     def save(self, stem: Path, dtype: Any = np.float32) -> None:
+        files.write_bundle(stem, *self.as_bundle(dtype))
+
+    def as_bundle(self, dtype: Any = np.float32) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Kernels are stored as `dtype`. The small arrays keep their precision."""
         description = {name: getattr(self, name) for name in _PLAIN}
         flat = flatten_dict(self.variables, sep="/")
@@ -39,7 +42,7 @@ class StoredNetwork:
         # These two follow from the rest. With them, the network can be exported without JAX.
         description["layers"] = [_as_data(layer) for layer in self.module.outline()]
         description["view_matrices"] = [view.matrix().tolist() for view in VIEWS[self.views]]
-        files.write_bundle(stem, description, arrays | {"seen": self.seen})
+        return description, arrays | {"seen": self.seen}
 
     @classmethod
     def of_run(cls, location: str) -> "StoredNetwork":
@@ -50,7 +53,10 @@ class StoredNetwork:
 
     @classmethod
     def load(cls, stem: Path) -> "StoredNetwork":
-        description, arrays = files.read_bundle(stem)
+        return cls.from_bundle(*files.read_bundle(stem))
+
+    @classmethod
+    def from_bundle(cls, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> "StoredNetwork":
         stated, seen = description.pop("inputs"), arrays.pop("seen")
         inputs = Inputs(**stated | {name: tuple(stated[name]) for name in ("mean", "std")})
         variables = unflatten_dict({path: array.astype(np.float32) for path, array in arrays.items()}, sep="/")

@@ -1,11 +1,9 @@
 """Finds the pretrained weights that `model.weights` points to."""
 
-from pathlib import Path
-
 from flax.traverse_util import flatten_dict
 
 from fer_jax.errors import InputError
-from fer_jax.files import BUNDLED
+from fer_jax.files import BUNDLED, locate
 from fer_jax.models import matconvnet, timm
 from fer_jax.models.network import Network
 from fer_jax.models.pretrained import Pretrained
@@ -16,7 +14,7 @@ SCRATCH = "To train from scratch instead, pass --config.model.weights= with noth
 
 def load_weights(source: str, network: Network) -> Pretrained:
     """`source` is `bundled`, an earlier run, a .mat or .safetensors file, or `hf:OWNER/NAME`."""
-    path = Path(source).expanduser()
+    path = locate(source)
     if source.startswith("hf:"):
         return timm.read_timm(timm.download(source.removeprefix("hf:")), network)
     if source == BUNDLED or path.is_dir():

@@ -34,7 +34,7 @@ class Entry:
     @classmethod
     def of(cls, name: str, folders: list[Path]) -> "Entry":
         for folder in folders:
-            if not ((folder / "results.json").is_file() and (folder / "heldout").is_dir()):
+            if not ((folder / "results.json").exists() and (folder / "heldout").is_dir()):
                 raise InputError(f"{folder} is not the folder of one finished run")
         return cls(name, folders, [files.read_json(folder / "results.json") for folder in folders])
 
@@ -56,7 +56,7 @@ class Entry:
 
 def compare(runs: Sequence[str]) -> tuple[Table, list[str]]:
     """A table of the runs, best first, and notes on it."""
-    entries = [Entry.of(run, [Path(run).expanduser()]) for run in runs]
+    entries = [Entry.of(run, [files.locate(run)]) for run in runs]
     split = _shared_split(entries)
     if other := _on_other_samples(entries, split):
         first, second = (

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from fer_jax.files import replacing
+from fer_jax.files import locate, replacing
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"  # told apart with any colour vision
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # for every text that holds a user's name
@@ -123,5 +123,5 @@ def _lighten(axes: Axes) -> None:
 
 
 def _save(figure: Figure, path: Path | str) -> None:
-    with replacing(Path(path)) as draft:
+    with replacing(locate(path)) as draft:
         figure.savefig(draft, dpi=120, bbox_inches="tight")

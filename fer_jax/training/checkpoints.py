@@ -5,56 +5,98 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
+import xxhash
 
+from fer_jax import hosts
 from fer_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+History = list[dict[str, Any]]
+
 
 class Checkpoints:
-    """Keeps the two newest. Arrays are stored as the host's, so they restore on any number of devices."""
+    """Keeps the two newest. Arrays are stored as the host's, so they restore on any number of devices.
+
+    Of several hosts, only the leader reads and writes.
+    """
 
     def __init__(self, folder: Path) -> None:
+        if not hosts.leads():
+            return
         import orbax.checkpoint as ocp  # slow to import, and `train_step` does without it
 
-        self._args = ocp.args
+        folder.mkdir(parents=True, exist_ok=True)
+        alone = ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()})
         options = ocp.CheckpointManagerOptions(
-            max_to_keep=2, cleanup_tmp_directories=True, enable_async_checkpointing=False
+            max_to_keep=2,
+            create=False,
+            cleanup_tmp_directories=True,
+            enable_async_checkpointing=False,
+            multiprocessing_options=alone,
         )
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        handlers = {
+            "arrays": ocp.StandardCheckpointHandler(multiprocessing_options=alone),
+            "history": ocp.JsonCheckpointHandler(multiprocessing_options=alone),
+        }
+        self._args = ocp.args
+        self._manager = ocp.CheckpointManager(folder.resolve(), options=options, item_handlers=handlers)
 
-    def save(self, arrays: Any, history: list[dict[str, Any]]) -> None:
+    def save(self, arrays: Any, history: History) -> None:
         """Stores the end of the last epoch in `history`, unless that is stored already."""
+        if not hosts.leads():
+            return
+        named = _named(arrays)
         items = self._args.Composite(
-            arrays=self._args.StandardSave(_named(arrays)), history=self._args.JsonSave({"epochs": history})
+            arrays=self._args.StandardSave(named),
+            history=self._args.JsonSave({"epochs": history, "checksum": _checksum(named)}),
         )
-        self._manager.save(len(history), args=items)
+        try:
+            self._manager.save(len(history), args=items)
+        except Exception as error:  # Orbax passes on whatever its storage layers raise
+            raise OSError(
+                f"the checkpoint of epoch {len(history)} cannot be written to {self._manager.directory} "
+                f"({str(error).partition(' [')[0]}). Earlier ones are kept, and the same command resumes from them"
+            ) from error
 
-    def restore(self, like: Any) -> tuple[Any, list[dict[str, Any]]]:
+    def restore(self, like: Any) -> tuple[Any, History]:
         """The newest arrays that can be read, in the structure of `like`, and their history; or `like` and none."""
-        epochs, named, failure = sorted(self._manager.all_steps(), reverse=True), _named(like), None
-        items = self._args.Composite(arrays=self._args.StandardRestore(named), history=self._args.JsonRestore())
+        named = _named(like)
+        (history, problem), stored = hosts.share(*self._newest(named)) if hosts.leads() else hosts.share()
+        if problem:
+            raise InputError(problem)
+        return jax.tree.unflatten(jax.tree.structure(like), [(stored or named)[name] for name in named]), history
+
+    def _newest(self, like: hosts.Arrays) -> tuple[tuple[History, str | None], hosts.Arrays]:
+        epochs, problem = sorted(self._manager.all_steps(), reverse=True), None
+        items = self._args.Composite(arrays=self._args.StandardRestore(like), history=self._args.JsonRestore())
         for damaged, epoch in enumerate(epochs):
             try:
                 stored = self._manager.restore(epoch, args=items)
-                arrays = jax.tree.unflatten(jax.tree.structure(like), [stored["arrays"][name] for name in named])
+                arrays, history = {name: stored["arrays"][name] for name in like}, stored["history"]
+                if history.get("checksum") not in (None, _checksum(arrays)):
+                    raise ValueError("the arrays are not those that were stored")
             except Exception as error:  # Orbax passes on whatever its storage layers raise
-                failure = error
+                problem = f"no checkpoint in {self._manager.directory} can be read ({error!r}): delete it to start over"
                 continue
             for newer in epochs[:damaged]:
                 logger.warning("The checkpoint of epoch %d is damaged, so that epoch is trained again", newer)
                 self._manager.delete(newer)
-            return arrays, stored["history"]["epochs"]
-        if failure:
-            raise InputError(
-                f"no checkpoint in {self._manager.directory} can be read ({failure!r}): delete it to start over"
-            )
-        return like, []
+            return (history["epochs"], None), arrays
+        return ([], problem), {}
 
 
 def _name(keys: Any) -> str:
     return jax.tree_util.keystr(keys, simple=True, separator=".").replace("/", ".")
 
 
-def _named(tree: Any) -> dict[str, Any]:
+def _named(tree: Any) -> hosts.Arrays:
     return {_name(keys): leaf for keys, leaf in jax.tree.leaves_with_path(jax.device_get(tree))}
+
+
+def _checksum(arrays: hosts.Arrays) -> str:
+    total = xxhash.xxh3_64()
+    for name in sorted(arrays):
+        total.update(np.asarray(arrays[name]).tobytes())
+    return total.hexdigest()

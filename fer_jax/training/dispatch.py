@@ -1,5 +1,6 @@
-"""Runs steps on the local devices, many to a dispatch, on samples that the trainer names by row."""
+"""Runs steps on the devices, many to a dispatch, on samples that the trainer names by row."""
 
+import functools
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +12,8 @@ from jax import Array
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from fer_jax import devices
+from fer_jax import devices, hosts
+from fer_jax.streaming import fetch
 from fer_jax.training.state import Recipe, TrainState, Tree
 from fer_jax.training.step import Batch, Metrics, micro_batch_size, train_step
 from fer_jax.training.trunk import Trunk
@@ -26,7 +28,7 @@ class Dispatcher:
     def __init__(self, recipe: Recipe, images: np.ndarray, batch_size: int) -> None:
         # A device takes whole micro-batches or, if there is only one, a share of it in fours where they fit.
         parts = batch_size // micro_batch_size(batch_size, recipe.micro_batch)
-        self.mesh = devices.mesh(parts if parts > 1 else batch_size // math.gcd(batch_size, 4))
+        self.mesh = hosts.mesh(parts if parts > 1 else batch_size // math.gcd(batch_size, 4))
         spread = jax.shard_map(_many_steps, mesh=self.mesh, in_specs=(P(), BY_SAMPLE), out_specs=P(), check_vma=False)
         self._steps = jax.jit(spread, donate_argnums=0)
 
@@ -39,26 +41,43 @@ class Dispatcher:
         self._logits = devices.batched(logits, pixels)
         work = max(recipe.inputs.network_size, recipe.inputs.size) ** 2 * batch_size
         self.most_steps = max(1, (CPU_PIXELS if devices.on_cpu() else ACCELERATOR_PIXELS) // work)
-        self._trunk = Trunk(recipe, images) if recipe.trunk else None
-        resident = not devices.on_cpu() and images.nbytes <= RESIDENT_BYTES and not recipe.trunk
-        self._on_host, self._inputs = images, self.replicate(images) if resident else images
+        self._trunk, self._inputs = Trunk(recipe, images) if recipe.trunk else None, images
+        fits = not devices.on_cpu() and images.nbytes <= RESIDENT_BYTES and hosts.count() == 1 and not recipe.trunk
+        self._resident = self.replicate(images) if fits else None
 
     def replicate(self, tree: Any) -> Any:
-        return jax.device_put(tree, NamedSharding(self.mesh, P()))
+        return hosts.replicate(tree, self.mesh)
 
     def prepare(self, variables: Tree, rows: np.ndarray, folder: Path) -> None:
         """Gets ready to be asked for these rows."""
         if self._trunk:
-            self._on_host = self._inputs = self._trunk.fill(variables, rows, folder)
+            self._inputs = self._trunk.fill(_local(variables), rows, folder)
 
-    def train(self, state: TrainState, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> tuple[TrainState, Any]:
-        """A step for each line of `rows` and `columns`. It uses up `state`, and returns each step's metrics."""
-        batches = {"trunk" if self._trunk else "image": self._inputs[rows], **columns}
-        state, metrics = self._steps(state, jax.device_put(batches, NamedSharding(self.mesh, BY_SAMPLE)))
+    def load(self, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> Batch:
+        """A batch on the devices for each line of `rows` and `columns`. A host reads only its own devices' rows."""
+        sharding = NamedSharding(self.mesh, BY_SAMPLE)
+        batches = {name: jax.make_array_from_callback(c.shape, sharding, c.__getitem__) for name, c in columns.items()}
+        if self._resident is not None:
+            return batches | {"image": jax.device_put(self._resident[rows], sharding)}
+
+        def read(own: Any) -> np.ndarray:
+            return fetch(self._inputs, rows[own[:2]])
+
+        inputs = jax.make_array_from_callback((*rows.shape, *self._inputs.shape[1:]), sharding, read)
+        return batches | {"trunk" if self._trunk else "image": inputs}
+
+    def train(self, state: TrainState, batches: Batch) -> tuple[TrainState, Any]:
+        """A step for each of the loaded batches. It uses up `state`, and returns each step's metrics."""
+        state, metrics = self._steps(state, batches)
         return state, jax.device_get(metrics)  # without this wait, CPU devices queue up exchanges and can hang
 
     def logits(self, variables: Tree, rows: np.ndarray) -> np.ndarray:
-        return self._logits(variables, self._on_host[rows])
+        return hosts.over_rows(functools.partial(self._logits, _local(variables)), self._inputs, rows)
+
+
+def _local(variables: Tree) -> Tree:
+    """Replicated arrays, in a form that one host can compute with by itself."""
+    return jax.tree.map(lambda array: array.addressable_data(0) if isinstance(array, Array) else array, variables)
 
 
 def _many_steps(state: TrainState, batches: Batch) -> tuple[TrainState, Metrics]:

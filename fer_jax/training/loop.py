@@ -14,11 +14,12 @@ import numpy as np
 from ml_collections import ConfigDict
 from scipy.special import log_softmax
 
-from fer_jax import devices
+from fer_jax import devices, hosts
 from fer_jax.data import Split
 from fer_jax.errors import DivergedError
 from fer_jax.models.network import multiply_adds
-from fer_jax.training import sensitivity
+from fer_jax.streaming import prefetched
+from fer_jax.training import interrupts, sensitivity
 from fer_jax.training.checkpoints import Checkpoints
 from fer_jax.training.dispatch import Dispatcher
 from fer_jax.training.dsd import DSDState, measured_sparsity
@@ -58,8 +59,9 @@ class Trainer:
         good, history = checkpoints.restore({"state": state, "kept": state.variables})
         if len(history) == settings.epochs:
             return good["kept"], history
-        where = devices.describe(self.dispatcher.mesh.size)
-        logger.info("%s on %s", f"Resuming after epoch {len(history)}" if history else "Training", where)
+        if hosts.leads():
+            where = devices.describe(self.dispatcher.mesh.size)
+            logger.info("%s on %s", f"Resuming after epoch {len(history)}" if history else "Training", where)
         state, saved_at = self.dispatcher.replicate(good["state"]), time.perf_counter()
         self.dispatcher.prepare(state.variables, np.concatenate([train, validation]), folder)
 
@@ -68,7 +70,7 @@ class Trainer:
                 began = time.perf_counter()
                 traced = settings.profile and epoch == min(2, settings.epochs)  # the first one compiles
                 try:
-                    with jax.profiler.trace(folder / "events") if traced else contextlib.nullcontext():
+                    with jax.profiler.trace(progress.local_folder) if traced else contextlib.nullcontext():
                         state, record = self.epoch(state, history, train, validation, progress)
                 except (DivergedError, KeyboardInterrupt):
                     if history:
@@ -95,14 +97,15 @@ class Trainer:
         state = state.replace(drops=dispatcher.replicate(drops))
         record: Record = {"epoch": epoch}
         step, parts = len(history) * self.steps_per_epoch, []
-        for rows, columns in self.batches(train, epoch):
+        for batches in prefetched(dispatcher.load(*each) for each in self.batches(train, epoch)):
+            interrupts.check()
             if step in self._scan_at:
                 state, record["scan"] = self._scan(state, validation)
-            state, metrics = dispatcher.train(state, rows, columns)
+            state, metrics = dispatcher.train(state, batches)
             _require_finite(metrics["loss"], epoch)
             parts.append(metrics)
-            step += len(rows)
-            progress.advance(rows.size)
+            step += self._dispatch_steps
+            progress.advance(self._dispatch_steps * self.batch_size)
 
         record |= {name: float(np.mean([part[name] for part in parts])) for name in parts[0]}
         record |= self._validate(state.variables, validation)

@@ -56,7 +56,7 @@ def muon(rate: Array | float, momentum: float) -> optax.GradientTransformation:
     def directions(updates: Any, _: Any) -> Any:
         leaves, structure = jax.tree.flatten(updates)
         matrices = orthogonalise([leaf.reshape(-1, leaf.shape[-1]) for leaf in leaves])
-        return jax.tree.map(lambda new, old: new.reshape(old.shape), structure.unflatten(matrices), updates)
+        return jax.tree.map(lambda new, old: new.reshape(old.shape), jax.tree.unflatten(structure, matrices), updates)
 
     return optax.chain(
         optax.trace(momentum, nesterov=True),

@@ -52,6 +52,7 @@ class Recipe:
     frozen: tuple[str, ...]  # how the names of frozen layers start
     trunk: int  # how many of the first layers have an output that can be computed once
     pretrained: Pretrained | None
+    shapes: Tree  # of the parameters
 
     def split(self, params: Tree) -> tuple[Tree, Tree]:
         """The layers that train, and the frozen ones, which the optimiser and the backward pass never see."""
@@ -168,6 +169,7 @@ def create_recipe(
         frozen=frozen,
         trunk=model.count_fixed() if cacheable and isinstance(model, Network) else 0,
         pretrained=pretrained,
+        shapes=shapes,
     )
 
 

@@ -1,7 +1,7 @@
 """The output of a network's frozen first layers, computed once instead of once an epoch."""
 
+import functools
 import logging
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fer_jax import devices
+from fer_jax import devices, files, hosts, streaming
 from fer_jax.models.inputs import VIEWS
 from fer_jax.training.state import Recipe, Tree
 
@@ -33,14 +33,14 @@ class Trunk:
         self._store: Any = None
 
     def fill(self, variables: Tree, rows: np.ndarray, folder: Path) -> np.ndarray:
-        """The store, with at least `rows` in it. It is a file without a name, so nothing is left behind."""
+        """The store, with at least `rows` in it."""
         missing = rows[~self._filled[rows]]
         logger.info("Computing the frozen layers' output for %d images", len(missing))
         for start in range(0, len(missing), CHUNK):
             chunk = missing[start : start + CHUNK]
-            outputs = self._outputs(variables, self._images[chunk])
+            outputs = hosts.over_rows(functools.partial(self._outputs, variables), self._images, chunk)
             if self._store is None:
-                with tempfile.TemporaryFile(dir=folder) as file:
-                    self._store = np.memmap(file, outputs.dtype, "w+", shape=(len(self._images), *outputs.shape[1:]))
+                shape = len(self._images), *outputs.shape[1:]
+                self._store = streaming.scratch(shape, outputs.dtype, None if files.in_bucket(folder) else folder)
             self._store[chunk], self._filled[chunk] = outputs, True
         return self._store

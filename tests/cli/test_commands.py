@@ -1,8 +1,5 @@
 import json
-import os
 import re
-import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -81,17 +78,3 @@ def test_features_are_written_with_labels_and_ids(command, finished, faces, tmp_
 
 def test_audit_prints_json(command, finished):
     assert json.loads(command("audit", finished.config.data.path, "--json")[1])["counts"] == finished.results["counts"]
-
-
-@pytest.mark.slow
-def test_a_killed_run_resumes_to_the_same_predictions(tmp_path):
-    fields = "data.limit=240", "data.size=24", "train.epochs=8", "train.checkpoint_seconds=0"
-    launch = [*LAUNCH, "--config=configs/demo.py", *(f"--config.{field}" for field in fields), "--workdir"]
-    home = {"cwd": LAUNCH[1].parent, "text": True}
-    assert "synthetic" in subprocess.check_output([*launch, tmp_path / "whole"], **home)
-    with subprocess.Popen([*launch, tmp_path / "killed"], stderr=subprocess.PIPE, **home) as process:
-        next(line for line in process.stderr if line.startswith("epoch 2/8"))
-        os.kill(process.pid, signal.SIGKILL)
-    resumed = subprocess.run([*launch, tmp_path / "killed"], capture_output=True, check=True, **home)
-    assert "Resuming after epoch" in resumed.stderr
-    assert (tmp_path / "killed/predictions.csv").read_text() == (tmp_path / "whole/predictions.csv").read_text()

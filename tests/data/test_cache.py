@@ -39,17 +39,22 @@ def test_swapped_images_are_seen(write_images):
 
 def test_a_file_that_changes_while_it_is_read_is_not_cached(tmp_path, cache):
     (path := tmp_path / "file").write_text("old")
-    cached(path, [path], None, lambda: {"images": np.array(path.write_text("newer"))})
-    assert not cache.exists()
+
+    def build(pixels):
+        path.write_text("newer")
+        return {"shape": np.array([pixels.write(b"newer")])}
+
+    assert cached(path, [path], None, build)["images"].tobytes() == b"newer"
+    assert not list(cache.rglob("*.npz"))
 
 
 def test_one_source_keeps_a_bounded_number_of_entries(fer_csv, cache):
     for size in range(4, 12):
         read(fer_csv, size=size)
-    assert len(list(cache.rglob("*.np?"))) == 2 * ENTRIES_PER_SOURCE
+    assert len(list(cache.glob("data/*/[!.]*"))) == 2 * ENTRIES_PER_SOURCE
 
 
-@pytest.mark.parametrize("suffix", ["npy", "npz"])
+@pytest.mark.parametrize("suffix", ["pixels", "npz"])
 def test_a_damaged_entry_is_rebuilt(suffix, fer_csv, cache, faces):
     read(fer_csv)
     (entry,) = cache.rglob(f"*.{suffix}")

@@ -1,0 +1,87 @@
+"""Images that may not fit in memory: reading rows of a memory map, ahead of their use."""
+
+import contextlib
+import ctypes
+import math
+import mmap
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+CHUNK_BYTES = 2**26  # of images in memory at a time
+
+T = TypeVar("T")
+
+
+def fetch(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`array[rows]`. The rows of a memory map are all asked for first, so that the disk reads them side by side.
+
+    A plain page fault would read one at a time, and with it many neighbours that a shuffled epoch does not want.
+    """
+    if isinstance(array, np.memmap) and hasattr(mmap, "MADV_WILLNEED"):
+        advise, stride = ctypes.CDLL(None).madvise, array.strides[0]
+        for start in (array.ctypes.data + rows.ravel().astype(np.int64) * stride).tolist():
+            slack = start % mmap.PAGESIZE
+            advise(ctypes.c_void_p(start - slack), ctypes.c_size_t(stride + slack), mmap.MADV_WILLNEED)
+    return np.asarray(array).take(rows, axis=0)
+
+
+def prefetched(items: Iterable[T]) -> Iterator[T]:
+    """The items, each made on another thread while the one before is in use."""
+    remaining, end = iter(items), object()
+    with ThreadPoolExecutor(1) as thread:
+        coming: Any = thread.submit(next, remaining, end)
+        while (item := coming.result()) is not end:
+            coming = thread.submit(next, remaining, end)
+            yield item
+
+
+def chunks(array: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """`array[rows]` in pieces: at least one, even if it is empty."""
+    size = max(1, CHUNK_BYTES // array.strides[0])
+    return prefetched(fetch(array, rows[start : start + size]) for start in range(0, max(len(rows), 1), size))
+
+
+def scratch(shape: tuple[int, ...], dtype: Any, folder: Path | None) -> np.ndarray:
+    """An array on disk. Its file has no name, so nothing is left behind."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        if hasattr(os, "posix_fallocate"):  # a full disk is then an error here, and not a crash on a later write
+            os.posix_fallocate(file.fileno(), 0, math.prod(shape) * np.dtype(dtype).itemsize)
+        return np.memmap(file, dtype, "w+", shape=shape)
+
+
+def select(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`array[rows]`. A large part of a memory map becomes another one, beside it."""
+    if not isinstance(array, np.memmap) or len(rows) * array.strides[0] <= 4 * CHUNK_BYTES:
+        return array[rows]
+    copy = scratch((len(rows), *array.shape[1:]), array.dtype, Path(array.filename).parent if array.filename else None)
+    start = 0
+    for chunk in chunks(array, rows):
+        copy[start : (start := start + len(chunk))] = chunk
+    return copy
+
+
+def memory_bytes() -> int:
+    """The machine's memory or, if it is less, the limit that a container or a scheduler has set."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
+    for group, limit in memory_groups():
+        for folder in group, *group.parents:
+            with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+                limits.append(int((folder / limit).read_text()))
+    return min(limits)
+
+
+def memory_groups() -> Iterator[tuple[Path, str]]:
+    """This process's control groups on Linux, in either version, each with the name of its memory limit."""
+    listing = Path("/proc/self/cgroup")
+    for line in listing.read_text().splitlines() if listing.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if controllers in ("", "memory"):
+            yield Path(f"/sys/fs/cgroup/{controllers}{path}"), "memory.limit_in_bytes" if controllers else "memory.max"

@@ -1,0 +1,82 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import fer_jax
+from fer_jax import InputError, hosts, streaming
+from fer_jax.data import read
+
+VALUES = np.random.default_rng(0).integers(0, 256, (50, 37, 41, 1), np.uint8)
+
+
+@pytest.fixture(scope="module")
+def mapped(tmp_path_factory):
+    np.save(path := tmp_path_factory.mktemp("mapped") / "values.npy", VALUES)
+    return np.load(path, mmap_mode="r")
+
+
+@given(rows=st.lists(st.integers(0, 39), max_size=60), chunk=st.integers(1, 9000))
+def test_any_rows_come_back_in_order(mapped, rows, chunk):
+    rows = np.array(rows, int)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(streaming, "CHUNK_BYTES", chunk)
+        np.testing.assert_array_equal(streaming.select(mapped[10:], rows), VALUES[10 + rows])
+        np.testing.assert_array_equal(hosts.over_rows(lambda part: part[:, 0], mapped, rows), VALUES[rows, 0])
+
+
+def test_a_host_reads_only_its_share(mapped, monkeypatch):
+    monkeypatch.setattr(hosts, "count", lambda: 3)
+    monkeypatch.setattr(hosts, "index", lambda: 1)
+    monkeypatch.setattr(hosts.multihost_utils, "process_allgather", lambda own, tiled: own)
+    np.testing.assert_array_equal(hosts.over_rows(np.copy, mapped, np.arange(10)), VALUES[4:8])
+
+
+def test_prefetching_passes_an_error_on():
+    results = streaming.prefetched(1 // n for n in (1, 0))
+    assert next(results) == 1
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
+@pytest.mark.parametrize("layout", ["folder", "csv"])
+def test_loading_never_holds_all_the_images(layout, faces, write_csv, tmp_path, monkeypatch):
+    monkeypatch.setattr(streaming, "CHUNK_BYTES", 2**20)
+    monkeypatch.setattr("fer_jax.data.fer2013.BLOCK", 2)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0}, raising=False)
+    for number, image in enumerate([*faces["train"].images, *faces["test"].images]):
+        (tmp_path / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[..., 0]).save(tmp_path / "photos" / "ab"[number % 2] / f"{number}.png")
+    path = tmp_path / "photos" if layout == "folder" else write_csv(tmp_path / "faces.csv")
+    tracemalloc.start()
+    data = fer_jax.load_dataset(path, size=512)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < sum(split.images.nbytes for split in data.values()) / 3
+    whole = read(path, size=512).samples
+    np.testing.assert_array_equal(data["train"].images[-1], whole.images[whole.ids == data["train"].ids[-1]][0])
+
+
+def test_the_memory_limit_is_the_least_of_the_groups_above(tmp_path, monkeypatch):
+    (tmp_path / "job/step").mkdir(parents=True)
+    (tmp_path / "job/memory.max").write_text("123456\n")
+    (tmp_path / "job/step/memory.max").write_text("max\n")
+    monkeypatch.setattr(streaming, "memory_groups", lambda: [(tmp_path / "job/step", "memory.max")])
+    assert streaming.memory_bytes() == 123456
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "head", "message"),
+    [
+        ("MOST_KERNEL_SAMPLES", 69, "svm", "not 70. Use --config.head.name=linear_svm"),
+        ("memory_bytes", lambda: 2 * 210 * 16 * 4 - 1, "local_svm", "features of 210 samples.* to softmax"),
+    ],
+)
+def test_a_head_that_cannot_scale_says_so_before_training(tiny, tmp_path, monkeypatch, name, value, head, message):
+    monkeypatch.setattr(f"fer_jax.experiment.fitting.{name}", value)
+    with pytest.raises(InputError, match=message):
+        fer_jax.run(tiny(head__name=head), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
