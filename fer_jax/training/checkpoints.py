@@ -1,6 +1,7 @@
 """Orbax checkpoints of a training run: its arrays, and its history by epoch."""
 
 import logging
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,12 @@ import jax
 import numpy as np
 import xxhash
 
-from fer_jax import hosts
+from fer_jax import files, hosts
 from fer_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+SPARE_BYTES = 2**20  # for a checkpoint's history and indexes
 
 History = list[dict[str, Any]]
 
@@ -52,11 +55,15 @@ class Checkpoints:
             arrays=self._args.StandardSave(named),
             history=self._args.JsonSave({"epochs": history, "checksum": _checksum(named)}),
         )
+        folder, needed = self._manager.directory, sum(array.nbytes for array in named.values()) + SPARE_BYTES
         try:
+            # Orbax would find out too, but its threads then fill the screen with tracebacks.
+            if not files.in_bucket(folder) and shutil.disk_usage(folder).free < needed:
+                raise OSError(f"the disk has less than the {needed / 1e6:.0f} MB that it needs")
             self._manager.save(len(history), args=items)
         except Exception as error:  # Orbax passes on whatever its storage layers raise
             raise OSError(
-                f"the checkpoint of epoch {len(history)} cannot be written to {self._manager.directory} "
+                f"the checkpoint of epoch {len(history)} cannot be written to {folder} "
                 f"({str(error).partition(' [')[0]}). Earlier ones are kept, and the same command resumes from them"
             ) from error
 

@@ -23,6 +23,7 @@ from fer_jax.training import interrupts, sensitivity
 from fer_jax.training.checkpoints import Checkpoints
 from fer_jax.training.dispatch import Dispatcher
 from fer_jax.training.dsd import DSDState, measured_sparsity
+from fer_jax.training.events import Events
 from fer_jax.training.progress import Progress
 from fer_jax.training.sampling import class_weights, epoch_order, with_rotated_copies
 from fer_jax.training.state import TrainState, Tree, create_recipe
@@ -65,12 +66,13 @@ class Trainer:
         state, saved_at = self.dispatcher.replicate(good["state"]), time.perf_counter()
         self.dispatcher.prepare(state.variables, np.concatenate([train, validation]), folder)
 
-        with Progress(len(history), settings.epochs, self.images_per_epoch, folder / "events") as progress:
+        progress = Progress(len(history), settings.epochs, self.images_per_epoch)
+        with contextlib.closing(progress), contextlib.closing(Events(folder / "events", len(history))) as events:
             for epoch in range(len(history) + 1, settings.epochs + 1):
                 began = time.perf_counter()
                 traced = settings.profile and epoch == min(2, settings.epochs)  # the first one compiles
                 try:
-                    with jax.profiler.trace(progress.local_folder) if traced else contextlib.nullcontext():
+                    with jax.profiler.trace(events.local_folder) if traced else contextlib.nullcontext():
                         state, record = self.epoch(state, history, train, validation, progress)
                 except (DivergedError, KeyboardInterrupt):
                     if history:
@@ -85,6 +87,7 @@ class Trainer:
                     checkpoints.save(good, history)
                     saved_at = time.perf_counter()
                     record["seconds"] = saved_at - began
+                events.add(record)
                 progress.finish_epoch(record)
         return jax.device_get(good["kept"]), history
 

@@ -1,14 +1,19 @@
+import contextlib
 import dataclasses
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 import fer_jax
 from fer_jax import DivergedError, devices
 from fer_jax.training import dispatch, loop
 from fer_jax.training.checkpoints import Checkpoints
+from fer_jax.training.events import Events
 from fer_jax.training.loop import Trainer
 
 TRAIN, VALIDATION = np.arange(64), np.arange(64, 101)
@@ -66,6 +71,37 @@ def test_a_damaged_last_checkpoint_gives_way_to_the_one_before(tmp_path):
     assert (arrays["weights"].tolist(), len(history)) == ([1, 1, 1], 1)
     checkpoints.save({"weights": np.full(3, 5)}, [{}] * 2)
     assert Checkpoints(tmp_path).restore(arrays)[0]["weights"].tolist() == [5, 5, 5]
+
+
+def test_a_checkpoint_whose_values_have_changed_counts_as_damaged(tmp_path):
+    for folder, epoch, value in ("run", 1, 1), ("run", 2, 2), ("other", 2, 9):
+        Checkpoints(tmp_path / folder).save({"weights": np.full(3, value)}, [{}] * epoch)
+    shutil.rmtree(tmp_path / "run/2/arrays")
+    (tmp_path / "other/2/arrays").rename(tmp_path / "run/2/arrays")
+    assert Checkpoints(tmp_path / "run").restore({"weights": np.zeros(3, int)})[0]["weights"].tolist() == [1, 1, 1]
+
+
+def test_a_full_disk_is_named_and_loses_no_checkpoint(tmp_path, monkeypatch):
+    checkpoints, arrays = Checkpoints(tmp_path), {"weights": np.arange(3)}
+    for epoch in 1, 2:
+        checkpoints.save(arrays, [{}] * epoch)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    with pytest.raises(OSError, match=r"epoch 3 cannot be written .*the disk has less"):
+        checkpoints.save(arrays, [{}] * 3)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2"]
+
+
+def test_events_hold_each_epochs_figures(tmp_path):
+    with contextlib.closing(Events(tmp_path, 2)) as events:
+        events.add({"epoch": 3, "loss": 0.5, "scan": {}})
+        content, found = next(tmp_path.glob("events.out.tfevents.*")).read_bytes(), []
+    while content:  # a TFRecord is a length, a checksum, the record, and a checksum
+        length = int.from_bytes(content[:8], "little")
+        found.append(Event.FromString(content[12 : 12 + length]))
+        content = content[16 + length :]
+    version, start, epoch = found
+    assert version.file_version and (start.step, start.session_log.status, epoch.step) == (3, SessionLog.START, 3)
+    assert [(value.tag, value.simple_value) for value in epoch.summary.value] == [("loss", 0.5)]
 
 
 def test_a_non_finite_loss_stops_and_keeps_the_last_good_epoch(tiny, samples, tmp_path, monkeypatch):
