@@ -7,6 +7,7 @@ import mmap
 import os
 import platform
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -89,15 +90,20 @@ def batched(function: Callable[[Any, jax.Array], Any], pixels: int) -> Callable[
     devices = mesh()
     size = devices.size * max(1, (2**15 if on_cpu() else 2**20) // pixels)
     spread = jax.jit(jax.shard_map(function, mesh=devices, in_specs=(P(), P(AXIS)), out_specs=P(AXIS), check_vma=False))
+    # One batch is prepared while another runs. Without `setup` there is one CPU device, and threads fill the cores.
+    threads = max(2, joblib.cpu_count() // devices.size if on_cpu() else 0)
 
     def over_all(constants: Any, images: np.ndarray) -> Any:
         constants = jax.device_put(constants, NamedSharding(devices, P()))
-        results: list[Any] = []
-        for start in range(0, max(len(images), 1), size):
+
+        def one(start: int) -> Any:
             batch = np.asarray(images[start : start + size])
-            results.append(spread(constants, np.pad(batch, [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1))))
-            if len(results) > 1:  # one batch stays in flight while the next is prepared
-                results[-2] = jax.device_get(results[-2])
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(images)], *results)
+            padded = np.pad(batch, [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1))
+            return jax.device_get(spread(constants, padded))
+
+        first = one(0)  # alone, since it compiles
+        with ThreadPoolExecutor(threads) as pool:
+            rest = pool.map(one, range(size, len(images), size))
+            return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(images)], first, *rest)
 
     return over_all

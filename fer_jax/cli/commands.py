@@ -63,13 +63,14 @@ def evaluate(options: Namespace) -> str:
 
 def predict(options: Namespace) -> Iterator[str]:
     """Find and classify the faces in pictures, folders, FER2013 CSV files, videos or a camera."""
+    from fer_jax import files
     from fer_jax.cli.records import as_csv_lines, as_json_lines
-    from fer_jax.inference.predict import open_model
 
-    model = open_model(options.model, options.explain)
+    folder = files.model_folder(files.BUNDLED if options.model is None else options.model)
+    classes = files.read_json(folder / "model.json")["classes"]
     settings = {name: getattr(options, name) for name in ("cropped", "min_face", "annotate", "explain")}
-    records = fer_jax.predict(options.inputs, model, **settings)
-    yield from (as_csv_lines if options.format == "csv" else as_json_lines)(_readable(records), model.classes)
+    records = fer_jax.predict(options.inputs, folder, **settings)
+    yield from (as_csv_lines if options.format == "csv" else as_json_lines)(_readable(records), classes)
 
 
 def _readable(records: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -68,6 +68,13 @@ def _folder(folder: Path, skipped: Path | None) -> list[Input]:
     ]
 
 
+def picture_count(item: Input) -> int:
+    """About how many still pictures an input holds, without reading it."""
+    if item.kind == "table" and item.content.is_file():
+        return item.content.stat().st_size // 8000  # the bytes of a FER2013 row
+    return int(item.kind == "still")
+
+
 def still(item: Input) -> Picture:
     if isinstance(item.content, InputError):
         raise item.content

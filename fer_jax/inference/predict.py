@@ -15,12 +15,13 @@ from fer_jax.errors import InputError
 from fer_jax.inference.annotate import Annotator
 from fer_jax.inference.export import obstacle
 from fer_jax.inference.locate import SCAN_EVERY, Detector, Failure, Located, Locator
-from fer_jax.inference.media import list_inputs
+from fer_jax.inference.media import list_inputs, picture_count
 from fer_jax.inference.runtime import OnnxModel
 
 logger = logging.getLogger(__name__)
 
 Record = dict[str, Any]
+MANY_PICTURES = 3000  # from here on, JAX's faster network makes up for its slower start
 BATCH, HELD_BYTES = 256, 2**26  # pictures wait for their faces' turn until there is this much of either
 
 
@@ -40,7 +41,9 @@ def predict(
     `model` is a run's folder or a loaded model, and by default the bundled one. docs/predict.md describes the
     records and the options. An input that cannot be read gives a record with an `error`, and the rest go on.
     """
-    model, folder = open_model(model, explain), None if annotate is None else Path(annotate).expanduser()
+    folder = None if annotate is None else Path(annotate).expanduser()
+    listed = list_inputs(inputs, folder)
+    model = open_model(model, in_jax=explain or sum(map(picture_count, listed)) >= MANY_PICTURES)
     if min_face is not None and min_face < 1:
         raise InputError(f"the smallest face must be a positive number of pixels, not {min_face}")
     if boxes is not None:
@@ -48,7 +51,7 @@ def predict(
     if cropped is None and not detector and 2 * sum(map(bool, map(expression, model.classes))) < len(model.classes):
         cropped = True  # it is no model of faces
     locate = Locator(model.size, model.channels, cropped, detector, min_face, keep_pixels=folder is not None)
-    return _records(locate(list_inputs(inputs, folder)), model, Annotator(folder) if folder else None, explain)
+    return _records(locate(listed), model, Annotator(folder) if folder else None, explain)
 
 
 def open_model(model: Any, in_jax: bool = False) -> Any:

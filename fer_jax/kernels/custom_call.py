@@ -1,16 +1,19 @@
 """Compiles a vector kernel and lets XLA call it, through XLA's foreign function interface."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import llvmlite
 from llvmlite import binding, ir
 
-from fer_jax import devices
+from fer_jax import devices, files
 from fer_jax.kernels.vector import INDEX, INT32, POINTER, Code, Pointer, Processor, processor
 
 Kernel = Callable[..., None]  # (code, spec, *inputs, *outputs), where the inputs and outputs are pointers
@@ -41,28 +44,61 @@ def alike(*arrays: jax.Array) -> list[jax.Array]:
 @functools.cache
 def _compile(kernel: Kernel, spec: Hashable, inputs: int, outputs: int, cpu: Processor) -> tuple[str, int, Any]:
     """The registered name, the scratch size, and the engine: the cache keeps it, and so the code, alive."""
-    module = ir.Module()
+    name = f"{kernel.__name__}_{files.digest(spec, inputs, outputs, cpu)[:12]}"
+    path = files.cache_dir("kernels") / _toolchain() / name
+    if (stored := _read_checked(path)) is None:
+        stored = _generate(kernel, spec, inputs, outputs, cpu)
+        with contextlib.suppress(OSError):  # the next start then generates it again
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with files.replacing(path, durable=False) as draft:
+                draft.write_bytes(hashlib.sha256(stored).digest() + stored)
+
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+    engine.add_object_file(binding.ObjectFileRef.from_data(machine_code := stored[8:]))
+    engine.finalize_object()
+    handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(engine.get_function_address("handler"))
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+    return name, int.from_bytes(stored[:8]), (engine, machine_code)
+
+
+def _generate(kernel: Kernel, spec: Hashable, inputs: int, outputs: int, cpu: Processor) -> bytes:
+    """The scratch size in eight bytes, and then an object file."""
+    module, machine = ir.Module(), _machine()
     builder, buffers = _handler(module, inputs, outputs + 1)
     code = Code(builder, cpu, scratch=buffers.pop())
     kernel(code, spec, *(Pointer(code, buffer) for buffer in buffers))
     builder.ret(POINTER(None))
 
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    machine = binding.Target.from_default_triple().create_target_machine(
-        cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=2, jit=True
-    )
     parsed = binding.parse_assembly(str(module))
+    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()  # the kernels are unrolled by hand, so variables into registers is all they need
     passes.run(parsed, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
-    engine = binding.create_mcjit_compiler(parsed, machine)
-    engine.finalize_object()
+    return code.scratch_words.to_bytes(8) + machine.emit_object(parsed)
 
-    name = f"{kernel.__name__}_{hashlib.sha256(repr((spec, inputs, cpu)).encode()).hexdigest()[:12]}"
-    handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(engine.get_function_address("handler"))
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
-    return name, code.scratch_words, engine
+
+def _machine() -> binding.TargetMachine:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.Target.from_default_triple().create_target_machine(
+        cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=2, jit=True
+    )
+
+
+@functools.cache
+def _toolchain() -> str:
+    """Changes with anything that generated code depends on, besides its kernel and shapes."""
+    sources = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))]
+    host = binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    return files.digest(sources, llvmlite.__version__, host)
+
+
+def _read_checked(path: Path) -> bytes | None:
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+        if hashlib.sha256(content[32:]).digest() == content[:32]:
+            return content[32:]
+    return None
 
 
 def _handler(module: ir.Module, inputs: int, outputs: int) -> tuple[ir.IRBuilder, list[Any]]:

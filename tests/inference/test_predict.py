@@ -188,3 +188,15 @@ def test_a_local_svm_names_its_training_images(finished, faces, tiny, tmp_path):
     right = [row for row, record in enumerate(records) if record["label"] == labels[row]]
     assert right and all(records[row]["neighbors"][0]["id"] == str(row) for row in right)
     assert all(labels[int(near["id"])] == record["label"] for record in records for near in record["neighbors"])
+
+
+def test_many_pictures_go_through_jax_to_the_same_answers(finished, faces, write_csv, tmp_path, monkeypatch):
+    def chances(inputs):
+        return [list(record["probabilities"].values()) for record in fer_jax.predict(inputs, finished.folder)]
+
+    inputs = faces["test"].images, write_csv(tmp_path / "faces.csv")
+    wanted = [chances(each) for each in inputs]
+    monkeypatch.setattr("fer_jax.inference.predict.MANY_PICTURES", 140)
+    monkeypatch.setattr("fer_jax.inference.predict.OnnxModel", None)
+    for each, before in zip(inputs, wanted, strict=True):
+        np.testing.assert_allclose(chances(each), before, atol=1e-4)
