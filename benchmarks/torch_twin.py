@@ -76,8 +76,7 @@ class Twin:
         self.adam = torch.optim.Adam(groups, config.train.learning_rate, fused=True, capturable=device == "cuda")
         self.augment, self.loss, self.muon = self._augment, self._loss, self._muon
         if compiler:
-            options = {"mode": "max-autotune-no-cudagraphs"} if device == "cuda" else {}
-            self.loss = torch.compile(self._loss, backend=compiler, dynamic=False, **options)
+            self.loss = torch.compile(self._loss, backend=compiler, dynamic=False)
         if compiler and device == "cuda":
             self.augment, self.muon = (torch.compile(part, dynamic=False) for part in (self._augment, self._muon))
 

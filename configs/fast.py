@@ -4,7 +4,7 @@
     fer-jax train --config=fast:ferplus --config.data.path=fer2013.csv --config.data.votes=fer2013new.csv
     fer-jax train --config=fast:ckplus --config.data.path=CK+48
 
-docs/fast.md has the times and scores, and what each part is worth. `gpu` has never been run on a GPU or TPU.
+docs/fast.md has the times and scores, and what each part is worth. The variant `gpu` is a wider network.
 """
 
 from fer_jax.config import preset
@@ -69,7 +69,9 @@ VARIANTS = {
     "gpu": {
         "model.stem": 32,
         "model.widths": (64, 192, 384),
-        "train.epochs": 60,
+        "train.epochs": 38,
+        "train.muon_rate": 0.03,
+        "train.checkpoint_seconds": 60.0,
         "train.batch_size": 512,
         "train.micro_batch": None,
     },

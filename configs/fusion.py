@@ -11,7 +11,7 @@ docs/fusion.md has the times and the scores.
 from fer_jax.config import preset
 
 SETTINGS = {
-    "fusion.blocks": ("words", "fast", "resnet18"),
+    "fusion.blocks": ("words", "fast", "fast:gpu", "resnet18:long"),
     "head.name": "best",
     "head.compare": ("local_svm", "linear_svm"),
 }

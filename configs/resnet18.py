@@ -2,7 +2,8 @@
 
     fer-jax train --config=resnet18 --config.data.path=fer2013.csv --workdir=runs/resnet18
 
-The variant `pretrained` trains only a head, on the frozen network. docs/dsd.md has the time and the score.
+The variant `pretrained` trains only a head, on the frozen network, and `long` is the block that `fusion` uses.
+docs/dsd.md has the time and the score.
 """
 
 from fer_jax.config import preset
@@ -34,20 +35,28 @@ SETTINGS = {
 }
 
 VARIANTS = {
+    "long": {
+        "model.size": 128,
+        "augment.mixup": 0.5,
+        "train.epochs": 20,
+        "train.optimizer": "muon",
+        "train.muon_rate": 0.03,
+        "train.momentum": 0.8,
+        "dsd.phases": "",
+    },
     "ferplus": {"data.rule": "distribution", "train.label_smoothing": 0.0},
     # Close crops, repainted backdrops and shifted colours leave the lesion as the one thing to go by.
     "leaves": {
-        "data.size": 160,
+        "data.size": 256,
         "data.channels": 3,
-        "model.size": 128,
+        "model.size": 224,
         "augment.rotation": 3.14,
-        "augment.crop": 0.5,
+        "augment.crop": 0.3,
         "augment.colour": 0.15,
-        "augment.backdrop": 0.5,
-        "train.epochs": 8,
+        "augment.backdrop": 0.25,
+        "train.epochs": 70,
         "train.batch_size": 64,
         "train.micro_batch": 32,
-        "train.learning_rate": 1e-3,
         "dsd.phases": "",
     },
     "pretrained": {"train.epochs": 0, "head.name": "local_svm"},

@@ -8,6 +8,7 @@ import os
 import platform
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from typing import Any
 
 import jax
@@ -27,7 +28,8 @@ _HUGE_HEAP = 7 * 2**28  # bytes; under the trim threshold
 def setup() -> None:
     """Tunes this process for training. Call it before any other use of JAX; your own JAX settings win.
 
-    It makes one CPU device a core, turns on JAX's compilation cache, and has the allocator keep freed memory.
+    It turns on JAX's compilation cache and makes one CPU device a core. Without an accelerator it has the
+    allocator keep freed memory, and for a GPU it leaves matrix products to cuBLAS.
     """
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         with contextlib.suppress(RuntimeError):  # JAX has started already, and keeps its devices
@@ -35,8 +37,17 @@ def setup() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    if platform.libc_ver()[0] == "glibc":
-        _keep_memory(ctypes.CDLL(None))
+    flags = os.environ.get("XLA_FLAGS", "")
+    if not _may_have_accelerator():
+        if platform.libc_ver()[0] == "glibc":  # not otherwise: a GPU compiler's many threads queue up for one heap
+            _keep_memory(ctypes.CDLL(None))
+    elif "triton_gemm" not in flags:  # XLA would spend minutes trying Triton kernels on each of Muon's products
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_enable_triton_gemm=false".strip()
+
+
+def _may_have_accelerator() -> bool:
+    """By the installed plug-ins. Asking JAX would start it, and it could then join no other hosts."""
+    return jax.config.values["jax_platforms"] != "cpu" and any(map(find_spec, ("jax_plugins", "libtpu")))
 
 
 def _keep_memory(libc: Any) -> None:
