@@ -20,6 +20,7 @@ from jax.sharding import PartitionSpec as P
 from fer_jax.files import cache_dir
 
 AXIS = "batch"
+_LARGE_BATCH = 32  # images a device: with fewer, a large network spends its time reading its weights
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 _HUGE_HEAP = 7 * 2**28  # bytes; under the trim threshold
 
@@ -96,16 +97,18 @@ def describe(count: int | None = None) -> str:
 def batched(function: Callable[[Any, jax.Array], Any], pixels: int) -> Callable[[Any, np.ndarray], Any]:
     """Turns `function(constants, batch)` into one that takes any number of images, of about `pixels` each.
 
-    It compiles once, for batches of one size spread over the devices. The last is padded, and none is dropped.
+    It compiles for batches of at most two sizes, spread over the devices. The last is padded, and none is dropped.
     """
     devices = mesh()
-    size = devices.size * max(1, (2**15 if on_cpu() else 2**20) // pixels)
+    least = devices.size * max(1, (2**15 if on_cpu() else 2**20) // pixels)
+    most = max(least, devices.size * min(_LARGE_BATCH, 2**19 // pixels))
     spread = jax.jit(jax.shard_map(function, mesh=devices, in_specs=(P(), P(AXIS)), out_specs=P(AXIS), check_vma=False))
     # One batch is prepared while another runs. Without `setup` there is one CPU device, and threads fill the cores.
     threads = max(2, joblib.cpu_count() // devices.size if on_cpu() else 0)
 
     def over_all(constants: Any, images: np.ndarray) -> Any:
         constants = jax.device_put(constants, NamedSharding(devices, P()))
+        size = most if len(images) >= most else least
 
         def one(start: int) -> Any:
             batch = np.asarray(images[start : start + size])

@@ -1,6 +1,7 @@
 import os
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from fer_jax import devices
@@ -16,3 +17,9 @@ def test_the_set_up_suits_the_machine_and_yields_to_the_user(monkeypatch, accele
     with mock.patch.object(devices, "_keep_memory") as keep_memory:
         devices.setup.__wrapped__()
     assert (os.environ["XLA_FLAGS"], keep_memory.called) == (after, not accelerator)
+
+
+@pytest.mark.parametrize("count", [0, 1, 5, 64, 77])
+def test_a_batched_function_sees_every_image_once(count):
+    images = np.arange(count * 2, dtype=np.float32).reshape(count, 2)
+    np.testing.assert_array_equal(devices.batched(lambda scale, x: scale * x, 2**14)(3.0, images), 3 * images)
