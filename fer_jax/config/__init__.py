@@ -30,7 +30,8 @@ def preset(settings: Settings, variants: Mapping[str, Settings] | None = None, c
     if unknown := set(names) - variants.keys():
         raise InputError(f"there is no variant {min(unknown)!r}; this config has {', '.join(variants)}")
     for name, changes in variants.items():  # in the preset's order, so that the user's does not matter
-        values |= changes if name in names else {}
+        if name in names:
+            values |= changes
     fused = bool(values.get("fusion.blocks") or values.get("fusion.runs"))
     defaults = {
         name: None if fused and name.startswith(INHERITED) else default for name, (default, _) in FIELDS.items()
@@ -94,7 +95,8 @@ def _nest(values: Settings) -> ConfigDict:
     section = functools.partial(ConfigDict, type_safe=False, convert_dict=False)
     config = section()
     for name, value in values.items():
-        value, (home, _, field) = check(name, value), name.rpartition(".")
+        value = check(name, value)
+        home, _, field = name.rpartition(".")
         if home and home not in config:
             config[home] = section()
         (config[home] if home else config)[field] = value

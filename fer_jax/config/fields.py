@@ -19,12 +19,9 @@ class Rule(NamedTuple):
 
 def number(low: float, high: float = math.inf, *, kind: type = float, above: bool = False, below: bool = False) -> Rule:
     def accepts(value: float) -> bool:
-        return (
-            math.isfinite(value)
-            and low <= value <= high
-            and not (above and value == low)
-            and not (below and value == high)
-        )
+        high_enough = value > low if above else value >= low
+        low_enough = value < high if below else value <= high
+        return math.isfinite(value) and high_enough and low_enough
 
     wants = f"a {'whole ' * (kind is int)}number {'above' if above else 'of at least'} {low}"
     return Rule(kind, accepts, wants + (f" and {'below' if below else 'at most'} {high}" if high < math.inf else ""))
@@ -42,7 +39,7 @@ TEXT = Rule(str, lambda _: True, "text")
 SWITCH = one_of(True, False)
 COUNT, WHOLE = number(1, kind=int), number(0, kind=int)
 POSITIVE, FRACTION = number(0, above=True), number(0, 1, below=True)
-HEAD = one_of("softmax", "svm", "linear_svm", "local_svm")
+HEADS = ("softmax", "svm", "linear_svm", "local_svm")
 SEED = number(0, 2**31 - 1, kind=int)
 SETTINGS = Rule(dict, lambda _: True, "a dict by field name")  # stored as a tuple of pairs
 SIDE = number(8, 1024, kind=int)
@@ -110,8 +107,8 @@ FIELDS: dict[str, tuple[Any, Rule]] = {
     "words.n_words": ((17_000, 14_000, 11_000, 8_000), list_of(COUNT)),
     "words.step": (1, COUNT),
     "words.bin_size": (3, COUNT),
-    "head.name": ("softmax", one_of("best", "softmax", "svm", "linear_svm", "local_svm")),
-    "head.compare": (("softmax",), list_of(HEAD)),
+    "head.name": ("softmax", one_of("best", *HEADS)),
+    "head.compare": (("softmax",), list_of(one_of(*HEADS))),
     "head.C": ((), list_of(POSITIVE)),
     "head.gamma": ((), list_of(POSITIVE)),
     "head.neighbors": ((), list_of(COUNT)),
@@ -152,7 +149,8 @@ def check(name: str, value: Any) -> Any:
     rule = rule_of(name)
     if value is None and (FIELDS[name][0] is None or name.startswith(INHERITED)):
         return None
-    items = [_plain(item, rule.kind) for item in (value if rule.many and isinstance(value, list | tuple) else [value])]
+    given = value if rule.many and isinstance(value, list | tuple) else [value]
+    items = [_plain(item, rule.kind) for item in given]
     if not all(type(item) is rule.kind and rule.accepts(item) for item in items):
         raise InputError(f"{name} must be {rule.wants}, not {value!r}")
     return _frozen(items if rule.many else items[0])

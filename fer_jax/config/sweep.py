@@ -18,13 +18,14 @@ def is_sweep(config: ConfigDict) -> bool:
 def expand(config: ConfigDict) -> list[tuple[dict[str, Any], list[ConfigDict]]]:
     """Each of the cases at each point of the grid: its changes, and its config for each seed."""
     grid, seeds = dict(config.sweep.grid), config.sweep.seeds
-    cases, count = [dict(case) for case in config.sweep.cases] or [{}], max(len(seeds), 1)
+    cases = [dict(case) for case in config.sweep.cases] or [{}]
+    count = len(cases) * max(len(seeds), 1)
     for name, values in grid.items():
         if not isinstance(values, tuple) or not values:
             raise InputError(f"sweep.grid must give {name} a list of values, not {values!r}")
         count *= len(values)
-    if count * len(cases) > MOST_RUNS:
-        raise InputError(f"the sweep has {count * len(cases):,} runs, and the limit is {MOST_RUNS:,}")
+    if count > MOST_RUNS:
+        raise InputError(f"the sweep has {count:,} runs, and the limit is {MOST_RUNS:,}")
     base = {name: value for name, value in flatten(config).items() if not name.startswith("sweep.")}
     if base["data.seed"] is None:
         base["data.seed"] = config.seed  # every seed gets the same splits, or their scores would not compare
