@@ -1,5 +1,6 @@
 """Writes pictures and videos with boxes and labels. It only ever makes new files."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Mapping, Sequence
@@ -33,10 +34,8 @@ class Annotator:
             drawn.save(self._new_file(picture.source, ".jpg"), quality=92)
             return
         if picture.frame == 0:
-            path, rate = (
-                self._new_file(picture.source, ".mp4"),
-                picture.rate if picture.rate and picture.rate > 0 else 30,
-            )
+            path = self._new_file(picture.source, ".mp4")
+            rate = picture.rate if picture.rate and picture.rate > 0 else 30
             if not self._video.open(str(path.resolve()), cv2.VideoWriter.fourcc(*"mp4v"), rate, drawn.size):
                 raise InputError(f"{path} cannot be written as a video")
         self._video.write(cv2.cvtColor(np.asarray(drawn), cv2.COLOR_RGB2BGR))
@@ -51,11 +50,9 @@ class Annotator:
         while True:
             number = next(numbers)
             path = self._folder / f"{stem}{f'-{number}' if number > 1 else ''}{suffix}"
-            try:
+            with contextlib.suppress(FileExistsError):
                 path.touch(exist_ok=False)
-            except FileExistsError:
-                continue
-            return path
+                return path
 
 
 def _drawn(image: np.ndarray, faces: Sequence[Mapping[str, Any]]) -> Image.Image:
@@ -65,10 +62,8 @@ def _drawn(image: np.ndarray, faces: Sequence[Mapping[str, Any]]) -> Image.Image
     for face in faces:
         x, y, width, height = (zoom * number for number in face["box"])
         if "heat" in face:
-            heat = Image.fromarray(np.uint8(150 * np.array(face["heat"]))).resize(
-                (width, height), Image.Resampling.BICUBIC
-            )
-            picture.paste((255, 40, 0), (x, y), heat)
+            heat = Image.fromarray(np.uint8(150 * np.array(face["heat"])))
+            picture.paste((255, 40, 0), (x, y), heat.resize((width, height), Image.Resampling.BICUBIC))
         pen.rectangle((x, y, x + width - 1, y + height - 1), outline=COLOUR, width=line)
         text, font = f"{face['label']} {face['probabilities'][face['label']]:.0%}", ImageFont.load_default(7 * line)
         across, down = font.getlength(text) + 2 * line, 9 * line

@@ -29,9 +29,8 @@ def explanations(model: Model, images: np.ndarray) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = [{} for _ in images]
     if any(isinstance(block, NetworkExtractor) for block in model.blocks):
         for row, each in enumerate(found):
-            each["heat"] = (
-                activation_map(model, images[row], embeddings, row, chosen[row]).astype(float).round(3).tolist()
-            )
+            heat = activation_map(model, images[row], embeddings, row, chosen[row])
+            each["heat"] = heat.astype(float).round(3).tolist()
     if model.head and isinstance(machine := model.head.machine, LocalSVM):
         similarities, rows = machine.nearest(as_blocks([embedding.features for embedding in embeddings], "features"))
         labels = np.array(model.head.trained_classes)[machine.labels]

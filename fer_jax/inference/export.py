@@ -42,9 +42,8 @@ def to_onnx(folder: Path) -> ModelProto:
     else:
         settings, arrays = files.read_bundle(folder / "head")
         decide = _kernel_svm if stored["head"] == "svm" else _linear_svm
-        chances = graph(
-            "Softmax", graph("Mul", decide(graph, features, settings, arrays), float(settings["sharpness"]))
-        )
+        decisions = decide(graph, features, settings, arrays)
+        chances = graph("Softmax", graph("Mul", decisions, float(settings["sharpness"])))
         graph("MatMul", chances, np.eye(settings["num_classes"])[settings["trained_classes"]])
     graph.nodes[-1].output[0] = "probabilities"
 

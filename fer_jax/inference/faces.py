@@ -44,19 +44,20 @@ def confirm(grey: np.ndarray, near: Iterable[Box]) -> list[Box]:
         if any(_holds_centre(face, box) for face in found):
             continue
         x, y, side, _ = box
-        around = cut(grey, (x - side // 2, y - side // 2, 2 * side, 2 * side))
+        left, top = x - side // 2, y - side // 2
+        around = cut(grey, (left, top, 2 * side, 2 * side))
+        interpolation = cv2.INTER_AREA if side > CLOSE_UP else cv2.INTER_LINEAR
         hits, votes = _cascade().detectMultiScale2(
-            cv2.resize(
-                around, (2 * CLOSE_UP,) * 2, interpolation=cv2.INTER_AREA if side > CLOSE_UP else cv2.INTER_LINEAR
-            ),
+            cv2.resize(around, (2 * CLOSE_UP,) * 2, interpolation=interpolation),
             scaleFactor=1.06,
             minNeighbors=VOTES - 1,
             minSize=(CLOSE_UP * 2 // 3,) * 2,
             maxSize=(CLOSE_UP * 3 // 2,) * 2,
         )
         if len(hits):
-            face = _whole(np.array(hits)[np.argmax(votes)] * side / CLOSE_UP + [x - side // 2, y - side // 2, 0, 0])
-            found += [] if any(_holds_centre(other, face) for other in found) else [face]
+            face = _whole(np.array(hits)[np.argmax(votes)] * side / CLOSE_UP + [left, top, 0, 0])
+            if not any(_holds_centre(other, face) for other in found):
+                found.append(face)
     return sorted(found)
 
 

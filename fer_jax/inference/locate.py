@@ -49,9 +49,10 @@ class Locator:
                 continue
             for item in items:
                 try:
-                    yield from (
-                        self._video(media.frames(item)) if kind == "video" else map(self._whole, media.rows(item))
-                    )
+                    if kind == "video":
+                        yield from self._video(media.frames(item))
+                    else:
+                        yield from map(self._whole, media.rows(item))
                 except InputError as error:
                     yield Failure(item.name, error)
 
@@ -107,9 +108,11 @@ def _windows(frames: Iterator[Picture]) -> Iterator[list[Picture]]:
                 yield window
                 window = []
     except InputError:
-        yield from filter(None, [window])
+        if window:
+            yield window
         raise
-    yield from filter(None, [window])
+    if window:
+        yield window
 
 
 def _checked(box: Sequence[float], picture: Picture) -> Box:

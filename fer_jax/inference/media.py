@@ -46,7 +46,7 @@ def list_inputs(inputs: Any, skipped: Path | None = None) -> list[Input]:
     for number, item in enumerate(inputs):
         if not isinstance(item, str | os.PathLike):
             listed.append(Input(str(number), "still", as_image(item)))
-        elif camera := re.fullmatch(r"camera(?::(\d+))?", os.fspath(item)) if not Path(item).exists() else None:
+        elif not Path(item).exists() and (camera := re.fullmatch(r"camera(?::(\d+))?", os.fspath(item))):
             listed.append(Input(camera[0], "video", int(camera[1] or 0)))
         else:
             listed += _folder(Path(item), skipped) if Path(item).is_dir() else [_file(Path(item))]
@@ -63,9 +63,9 @@ def _folder(folder: Path, skipped: Path | None) -> list[Input]:
     paths = [folder / name for name in list_files(folder) if Path(name).suffix.lower() in wanted]
     if skipped and folder.resolve() in skipped.resolve().parents:
         paths = [path for path in paths if skipped.resolve() not in path.resolve().parents]
-    return [_file(path) for path in paths] or [
-        Input(str(folder), "still", InputError(f"{folder} holds no pictures or videos"))
-    ]
+    if not paths:
+        return [Input(str(folder), "still", InputError(f"{folder} holds no pictures or videos"))]
+    return [_file(path) for path in paths]
 
 
 def picture_count(item: Input) -> int:

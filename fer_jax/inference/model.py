@@ -63,14 +63,15 @@ class Model:
             block.save(folder / f"block{number}")
         if self.head:
             files.write_bundle(folder / "head", self.head.settings, self.head.arrays())
-        parts = {
+        description = {
+            "classes": self.classes,
+            "size": self.size,
+            "channels": self.channels,
             "train_ids": list(self.train_ids),
             "blocks": [block.kind for block in self.blocks],
             "head": self.head.name if self.head else SOFTMAX,
         }
-        files.write_json(
-            folder / "model.json", {"classes": self.classes, "size": self.size, "channels": self.channels, **parts}
-        )
+        files.write_json(folder / "model.json", description)
 
     def _embed(self, images: np.ndarray) -> list[Embedding]:
         return [block(images) for block in self.blocks]
