@@ -60,16 +60,13 @@ def _parse(table: Table, size: int, channels: int, pixels: BinaryIO) -> Arrays:
 
 
 def _label(row: Row) -> int:
-    if "emotion" not in row.cells:
+    if not (cell := row.cells.get("emotion")):
         return -1
-    cell = row.cells["emotion"]
     number = whole_number(cell)
     if number is not None and 0 <= number < len(FER2013_CLASSES):
         return number
     if (name := expression(cell)) in FER2013_CLASSES:
         return FER2013_CLASSES.index(name)
-    if not cell:
-        return -1
     raise row.error(f"unknown label {cell[:40]!r}: expected 0 to 6, or one of {', '.join(FER2013_CLASSES)}")
 
 

@@ -51,7 +51,6 @@ def decode(path: str | os.PathLike[str]) -> np.ndarray:
 
 def decode_stream(stream: io.BufferedIOBase, name: str) -> np.ndarray:
     """As `decode`, from an open file that messages call `name`."""
-    too_large = f"{name} has more than {MAX_PIXELS:,} pixels, the limit for an image"
     try:
         image = Image.open(stream, formats=FORMATS)  # type: ignore[arg-type]
         if image.width * image.height > MAX_PIXELS:  # known from the header, before any decoding
@@ -59,7 +58,7 @@ def decode_stream(stream: io.BufferedIOBase, name: str) -> np.ndarray:
         ImageOps.exif_transpose(image, in_place=True)
         return _pixels(image)
     except Image.DecompressionBombError as error:
-        raise InputError(too_large) from error
+        raise InputError(f"{name} has more than {MAX_PIXELS:,} pixels, the limit for an image") from error
     except Image.UnidentifiedImageError as error:
         stream.seek(0)
         refuse_stand_in(name, stream.read(HEAD))
@@ -176,7 +175,8 @@ def gather(
     items: Iterable[T], load: Callable[[T], np.ndarray], size: int | None, channels: int | None, *, hashed: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `write_images`, into memory. Returns the batch and the hashes."""
-    columns = write_images(pixels := io.BytesIO(), items, load, size, channels, hashed=hashed)
+    pixels = io.BytesIO()
+    columns = write_images(pixels, items, load, size, channels, hashed=hashed)
     return np.frombuffer(pixels.getbuffer(), np.uint8).reshape(columns["shape"]), columns["hashes"]
 
 

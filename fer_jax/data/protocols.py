@@ -159,8 +159,8 @@ def _given_or_drawn(rows: _Rows) -> Plan:
         f"The data gives no {' or '.join(missing)} split, so {HELD_OUT:.0%} of the training data was drawn "
         f"for {'each' if len(missing) > 1 else 'it'}, {rows.manner}."
     )
-    name = "official_test" if "test" not in missing else "drawn_by_group" if rows.by_group else "drawn"
-    return Plan(name, notes, [Partition(**splits)])
+    drawn_name = "drawn_by_group" if rows.by_group else "drawn"
+    return Plan(drawn_name if "test" in missing else "official_test", notes, [Partition(**splits)])
 
 
 def _shared_groups(source: Source, splits: dict[str, np.ndarray]) -> list[str]:

@@ -80,9 +80,8 @@ def read_tfds(name: str, size: int | None, channels: int | None) -> Source:
     if others := [split for split in info.splits if split not in read]:
         notes.append(f"These splits are not train, validation or test, and are left out: {', '.join(others)}.")
     splits = rows_by_split([split_name(id_.rpartition("/")[0]) or "" for id_ in ids])
-    return Source(
-        f"tfds:{name}", "tfds", classes, Split(arrays["images"], labels, ids, arrays["hashes"]), splits, notes
-    )
+    samples = Split(arrays["images"], labels, ids, arrays["hashes"])
+    return Source(f"tfds:{name}", "tfds", classes, samples, splits, notes)
 
 
 def _feature(info: Any, kind: type, name: str) -> str | None:
