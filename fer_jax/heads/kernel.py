@@ -73,7 +73,8 @@ def only_dense(blocks: list[Block]) -> np.ndarray:
 def rbf(left: np.ndarray, right: np.ndarray, gamma: float) -> np.ndarray:
     """exp(-gamma |l - r|²) for every pair of rows."""
     left, right = _lift(left, right, gamma)
-    return np.exp(exponents := left @ right.T, out=exponents)
+    exponents = left @ right.T
+    return np.exp(exponents, out=exponents)
 
 
 def rbf_dot(left: np.ndarray, right: np.ndarray, gamma: float, weights: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Local learning: for each query, find the nearest training rows, and fit SVMs on them alone."""
 
 import logging
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -86,7 +87,7 @@ class Neighbourhoods:
         def job(rows: np.ndarray) -> Result:
             blocks = zip(self.queries, self.train, self.weights, strict=True)
             cosines = (products.cosines(queries, rows, train, weight) for queries, train, weight in blocks)
-            return work(rows, reduce(np.ndarray.__iadd__, cosines))
+            return work(rows, reduce(operator.iadd, cosines))
 
         count, step = len(self.queries[0]), int(np.clip(MAX_COSINES // len(self.train[0]), 1, MAX_QUERIES))
         return map_threads(job, np.split(np.arange(count), range(step, count, step)))

@@ -64,10 +64,8 @@ class BatchNorm(nn.Module):
     @nn.compact
     def __call__(self, x: Array, mode: Mode) -> Array:
         shape = x.shape[-1:]
-        scale, bias = (
-            self.param("scale", nn.initializers.ones, shape),
-            self.param("bias", nn.initializers.zeros, shape),
-        )
+        scale = self.param("scale", nn.initializers.ones, shape)
+        bias = self.param("bias", nn.initializers.zeros, shape)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         running_var = self.variable("batch_stats", "var", jnp.ones, shape)
         mean, var = running_mean.value, running_var.value

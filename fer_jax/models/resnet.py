@@ -18,11 +18,9 @@ class ResNet(Network):
         layers = [*unit(self.widths[0], 7, 2, "relu", "conv1", "bn1"), MaxPool(3, padding=(1, 1), name="pool1")]
         for group, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True), 1):
             for block in range(depth):
-                name, stride = f"layer{group}_{block}", 2 if group > 1 and block == 0 else 1
-                body = unit(width, 3, stride, "relu", f"{name}_conv1", f"{name}_bn1")
+                name, halves = f"layer{group}_{block}", group > 1 and block == 0
+                body = unit(width, 3, 2 if halves else 1, "relu", f"{name}_conv1", f"{name}_bn1")
                 body += unit(width, 3, 1, None, f"{name}_conv2", f"{name}_bn2")
-                shortcut = (
-                    unit(width, 1, 2, None, f"{name}_downsample_0", f"{name}_downsample_1") if stride == 2 else []
-                )
+                shortcut = unit(width, 1, 2, None, f"{name}_downsample_0", f"{name}_downsample_1") if halves else []
                 layers += [Residual(body, shortcut, relu=True, name=name)]
         return [*layers, GlobalAveragePool(name="gap"), Dropout(self.dropout), self.output()]

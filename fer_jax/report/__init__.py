@@ -1,1 +1,1 @@
-"""The pictures of a run."""
+"""A run's files as tables, plots and a page, and runs compared."""

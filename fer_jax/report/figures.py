@@ -11,9 +11,8 @@ from fer_jax.report.plots import plot_calibration, plot_confusion, plot_curves, 
 def draw_figures(results: text.Results, folder: Path) -> None:
     (split, score), history = text.headline(results), results["history"]
     about = f"{results['head']} head, {split} split ({results['protocol']})"
-    plot_confusion(
-        score["confusion"], results["classes"], folder / "confusion.png", f"{score['accuracy']:.1%}: {about}"
-    )
+    title = f"{score['accuracy']:.1%}: {about}"
+    plot_confusion(score["confusion"], results["classes"], folder / "confusion.png", title)
     held_out = HeldOut.load(folder, split)
     plot_calibration(*calibration(held_out.probabilities.max(1), held_out.right), folder / "calibration.png", about)
     if history:

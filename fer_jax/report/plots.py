@@ -1,5 +1,6 @@
 """Training curves, confusion matrices, calibration and pruning sensitivity. A path's suffix chooses the format."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -90,7 +91,7 @@ def plot_sensitivity(
 ) -> None:
     """Draws, for each layer pruned alone, the validation accuracy by rate, and rings the chosen rate."""
     columns = int(np.clip(len(accuracies), 1, 4))
-    rows = max(1, -(-len(accuracies) // columns))
+    rows = max(1, math.ceil(len(accuracies) / columns))
     figure = Figure(figsize=(max(2.8 * columns, 5.6), 2.1 * rows + 0.9), layout="constrained")
     figure.suptitle("Each layer pruned alone (dashed: unpruned; ring: chosen)")
     figure.supxlabel("Share of weights pruned", size="medium")

@@ -40,11 +40,8 @@ def as_latex(table: Table) -> str:
 
 def spreadsheet_text(cell: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running a name as a formula. A plain number needs none."""
-    return (
-        f"'{cell}"
-        if cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(r"[+-][\d.]+", cell)
-        else cell
-    )
+    is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(r"[+-][\d.]+", cell)
+    return f"'{cell}" if is_formula else cell
 
 
 FORMATS: dict[str, Callable[[Table], str]] = {
