@@ -63,10 +63,15 @@ def _keep_memory(libc: Any) -> None:
         libc.free(ctypes.c_void_p(start))
 
 
+def largest_divisor(number: int, limit: int) -> int:
+    """The largest that is at most `limit`, or else one."""
+    return max((n for n in range(1, limit + 1) if number % n == 0), default=1)
+
+
 def mesh(parts: int | None = None) -> Mesh:
     """As many local devices as divide `parts` evenly, or all of them."""
     devices = jax.local_devices()
-    count = max(n for n in range(1, len(devices) + 1) if parts is None or parts % n == 0)
+    count = largest_divisor(parts or len(devices), len(devices))
     return Mesh(np.array(devices[:count]), (AXIS,), axis_types=(AxisType.Auto,))
 
 

@@ -45,8 +45,10 @@ def size(path: Path) -> int:
 
 
 def remove_tree(folder: Path) -> None:
-    if folder.exists():
-        cast(Any, folder).rmtree() if in_bucket(folder) else shutil.rmtree(folder)
+    if in_bucket(folder):
+        cast(Any, folder).rmtree(missing_ok=True)
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def upload(local: Path, path: Path) -> None:
@@ -55,9 +57,9 @@ def upload(local: Path, path: Path) -> None:
         shutil.copyfileobj(source, target)
 
 
-def model_folder(location: str | os.PathLike[str]) -> Path:
-    """The saved model of a run, given the run's folder or the model's."""
-    if location == BUNDLED:
+def model_folder(location: str | os.PathLike[str] | None) -> Path:
+    """The saved model of a run, given the run's folder or the model's. None is the bundled one."""
+    if location is None or location == BUNDLED:
         return Path(__file__).parent / "bundled"
     for folder in locate(location) / "model", locate(location):
         if (folder / "model.json").exists():

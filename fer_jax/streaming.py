@@ -62,7 +62,8 @@ def select(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     copy = scratch((len(rows), *array.shape[1:]), array.dtype, Path(array.filename).parent if array.filename else None)
     start = 0
     for chunk in chunks(array, rows):
-        copy[start : (start := start + len(chunk))] = chunk
+        copy[start : start + len(chunk)] = chunk
+        start += len(chunk)
     return copy
 
 

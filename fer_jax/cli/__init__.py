@@ -98,5 +98,7 @@ def _overrides(words: list[str]) -> dict[str, str]:
         if not word.startswith("--config."):
             raise InputError(f"{word} is not an option of train. Fields are set as in --config.train.epochs=20")
         name, equals, text = word.removeprefix("--config.").partition("=")
-        overrides[name] = text if equals else words.pop(0) if words and not words[0].startswith("--") else "true"
+        if not equals:
+            text = words.pop(0) if words and not words[0].startswith("--") else "true"
+        overrides[name] = text
     return overrides

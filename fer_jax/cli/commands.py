@@ -66,7 +66,7 @@ def predict(options: Namespace) -> Iterator[str]:
     from fer_jax import files
     from fer_jax.cli.records import as_csv_lines, as_json_lines
 
-    folder = files.model_folder(files.BUNDLED if options.model is None else options.model)
+    folder = files.model_folder(options.model)
     classes = files.read_json(folder / "model.json")["classes"]
     settings = {name: getattr(options, name) for name in ("cropped", "min_face", "annotate", "explain")}
     records = fer_jax.predict(options.inputs, folder, **settings)

@@ -3,7 +3,7 @@
 import functools
 import os
 import runpy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,13 @@ def load_config(name: str | os.PathLike[str]) -> ConfigDict:
         raise InputError(f"{path}: {error}") from None
     except Exception as error:
         raise InputError(f"{path} must define a working get_config(), but: {error!r}") from None
+
+
+def preset_names() -> Iterator[str]:
+    """Each preset, and each with one of the variants that its file lists."""
+    for file in sorted(PRESETS.glob("*.py")):
+        yield file.stem
+        yield from (f"{file.stem}:{variant}" for variant in runpy.run_path(str(file)).get("VARIANTS", ()))
 
 
 def stored_config(run: Path) -> ConfigDict:

@@ -53,7 +53,8 @@ class Fitter:
     """Fits one config on any partition of one source. Making one checks all that could be refused."""
 
     def __init__(self, config: ConfigDict, source: Source, partitions: list[Partition]) -> None:
-        self.config, self.source, self.fused = (config, source, bool(config.fusion.blocks or config.fusion.runs))
+        self.config, self.source = config, source
+        self.fused = bool(config.fusion.blocks or config.fusion.runs)
         self.splits = ["validation", "test"] if config.data.score_test else ["validation"]
         self.heads = self._heads()
         self.blocks: dict[str, Block] = (

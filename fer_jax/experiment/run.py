@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -20,12 +19,12 @@ from fer_jax.experiment.results import collect
 from fer_jax.experiment.scoring import Predictions
 from fer_jax.experiment.source import plan_splits, read_source
 from fer_jax.experiment.sweep import run_sweep
+from fer_jax.experiment.team import Results
 from fer_jax.report.figures import draw_figures
 from fer_jax.report.page import write_run_page
 
 logger = logging.getLogger(__name__)
 
-Results = dict[str, Any]
 Job = Callable[[], Results]
 
 

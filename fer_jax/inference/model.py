@@ -85,7 +85,7 @@ def probabilities(head: Head | None, embeddings: Sequence[Embedding]) -> np.ndar
 
 def load(run: str | os.PathLike[str] | None = None) -> Model:
     """The model that a run saved or, without an argument, the bundled face model. No stored code is run."""
-    folder = files.model_folder(files.BUNDLED if run is None else run)
+    folder = files.model_folder(run)
     stored = files.read_json(folder / "model.json")
     blocks = [EXTRACTORS[kind].load(folder / f"block{number}") for number, kind in enumerate(stored["blocks"])]
     head = None if stored["head"] == SOFTMAX else restore_head(stored["head"], *files.read_bundle(folder / "head"))

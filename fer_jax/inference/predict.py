@@ -57,7 +57,7 @@ def predict(
 def open_model(model: Any, in_jax: bool = False) -> Any:
     if hasattr(model, "predict_proba"):
         return model
-    folder = files.model_folder(files.BUNDLED if model is None else model)
+    folder = files.model_folder(model)
     if not (in_jax or obstacle(folder)):
         return OnnxModel(folder)
     from fer_jax import devices

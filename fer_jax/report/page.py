@@ -13,7 +13,8 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from fer_jax import files
-from fer_jax.config import PRESETS, flatten, load_config
+from fer_jax.config import flatten, load_config, preset_names
+from fer_jax.config.fields import FIELDS
 from fer_jax.config.text import spell
 from fer_jax.report import text
 from fer_jax.report.compare import Entry
@@ -44,16 +45,24 @@ def write_run_page(
 
 def write_sweep_page(folder: Path, config: ConfigDict, results: text.Results, entries: Sequence[Entry]) -> None:
     notes = dict.fromkeys(note for entry in entries for note in entry.results[0]["notes"])
-    runs = [(entry.name, entry.results[0], _figures(entry.folders[0])) for entry in entries]
-    _write(folder, "sweep.html", config, results=results, caveats=list(notes), runs=runs)
+    # What differs goes first, where a narrow window cannot hide it.
+    (header, *rows), by_name = results["table"], {entry.name: entry for entry in entries}
+    fields = [place for place, name in enumerate(header) if name in FIELDS]
+    order = [0, *fields, *(place for place in range(1, len(header)) if place not in fields)]
+    runs = []
+    for row in rows:
+        title, entry = ", ".join(f"{header[place]}={row[place]}" for place in fields), by_name[row[0]]
+        runs.append((entry.name, title, entry.results[0], _figures(entry.folders[0])))
+    ranking = [[row[place] for place in order] for row in results["table"]]
+    _write(folder, "sweep.html", config, ranking=ranking, caveats=[*results["notes"], *notes], runs=runs)
 
 
 def command(config: ConfigDict) -> str:
     """The command that repeats a run, from the preset that needs the fewest changes."""
     wanted, options = flatten(config), []
-    for file in sorted(PRESETS.glob("*.py")):
-        changes = [name for name, value in flatten(load_config(file)).items() if wanted[name] != value]
-        options.append([f"--config={file.stem}", *(f"--config.{name}={spell(name, wanted[name])}" for name in changes)])
+    for start in preset_names():
+        changes = [name for name, value in flatten(load_config(start)).items() if wanted[name] != value]
+        options.append([f"--config={start}", *(f"--config.{name}={spell(name, wanted[name])}" for name in changes)])
     shortest = min(options, key=len)
     return "fer-jax train " + " \\\n  ".join(map(shlex.quote, shortest))
 

@@ -51,7 +51,7 @@ class Trainer:
         sparse_starts = [phase.start for phase in self.recipe.schedule.phases if phase.sparse]
         self._scan_at = sparse_starts[:1] if config.dsd.scan else []
         span = math.gcd(self.steps_per_epoch, *self._scan_at)
-        self._dispatch_steps = max(n for n in range(1, self.dispatcher.most_steps + 1) if span % n == 0)
+        self._dispatch_steps = devices.largest_divisor(span, self.dispatcher.most_steps)
 
     def fit(self, train: np.ndarray, validation: np.ndarray, folder: Path) -> tuple[Tree, list[Record]]:
         """Trains, or goes on from the checkpoints in `folder`. Returns the kept variables and the history."""
@@ -135,10 +135,8 @@ class Trainer:
         """For each dispatch, the rows of its images and its other columns, as (steps, batch, ...)."""
         settings, samples = self.config.train, self.samples
         train, turns = training_pool(self.config, samples, train)
-        labels, classes = (
-            (samples.labels if samples.targets is None else samples.targets)[train],
-            _classes(samples, train),
-        )
+        labels = (samples.labels if samples.targets is None else samples.targets)[train]
+        classes = _classes(samples, train)
         columns = {"label": labels, "index": np.arange(len(train), dtype=np.int32), "quarter_turns": turns}
         if settings.class_weights:
             columns["weight"] = class_weights(classes)

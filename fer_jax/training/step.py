@@ -41,8 +41,8 @@ def train_step(state: TrainState, batch: Batch, axis_name: Any = None) -> tuple[
     size, shared_axis = (size, None) if count % size == 0 else (count, axis_name)
     trained, frozen = recipe.split(state.params)
     own = devices.vary(trained, axis_name) if axis_name else trained
-    parts, room = count // size, 0 if kernels.tuned() else PIXELS_AT_ONCE // (size * recipe.inputs.network_size**2)
-    at_once = max(n for n in range(1, max(room, 1) + 1) if parts % n == 0)
+    parts, pixels = count // size, size * recipe.inputs.network_size**2
+    at_once = 1 if kernels.tuned() else devices.largest_divisor(parts, PIXELS_AT_ONCE // pixels)
 
     def loss(trained: Tree, part: Batch) -> tuple[Array, Any]:
         return _mean_at_once(lambda each: _loss(trained, each, state, frozen, shared_axis), part, at_once)

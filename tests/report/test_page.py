@@ -24,6 +24,10 @@ def test_the_command_repeats_the_config(tiny, changes):
     assert flatten(override(fer_jax.load_config(start.removeprefix("--config=")), _overrides(words))) == flatten(config)
 
 
+def test_the_command_names_a_variant():
+    assert command(fer_jax.load_config("crop_cnn:tables")) == "fer-jax train --config=crop_cnn:tables"
+
+
 def test_the_same_command_can_take_the_pictures_out_later(finished, tmp_path):
     folder, config = shutil.copytree(finished.folder, tmp_path / "run"), checked(finished.config)
     assert b"image/jpeg" in (folder / "report.html").read_bytes()
