@@ -53,8 +53,14 @@ def remove_tree(folder: Path) -> None:
 
 def upload(local: Path, path: Path) -> None:
     """Copies a file into a bucket, where it appears whole or not at all."""
-    with local.open("rb") as source, path.open("wb") as target:
+    draft = _draft(path)  # since an object is stored when its file is closed, also by an error
+    with local.open("rb") as source, draft.open("wb") as target:
         shutil.copyfileobj(source, target)
+    draft.replace(path)
+
+
+def _draft(path: Path) -> Path:
+    return path.with_name(f".{os.getpid()}.{path.name}")
 
 
 def model_folder(location: str | os.PathLike[str] | None) -> Path:
@@ -91,7 +97,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
             yield Path(folder, path.name)
             upload(Path(folder, path.name), path)
         return
-    draft = path.with_name(f".{os.getpid()}.{path.name}")
+    draft = _draft(path)
     try:
         yield draft
         if durable:

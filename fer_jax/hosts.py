@@ -53,7 +53,7 @@ def join_hosts(coordinator: str | None = None, hosts: int | None = None, host_in
     )
     atexit.register(_dismiss_watcher)
     jax.distributed.initialize(**settings, heartbeat_timeout_seconds=HEARTBEAT_SECONDS)
-    jax.devices()  # which all hosts must do together
+    anywhere(False)  # starts the devices and connects them, while all hosts are at the same point
 
 
 def _settings(coordinator: str | None, hosts: int | None, index: int | None) -> dict[str, Any] | None:
@@ -81,16 +81,18 @@ def _settings(coordinator: str | None, hosts: int | None, index: int | None) -> 
     }
 
 
-def abandon(error: Exception) -> NoReturn:
+def abandon(error: BaseException) -> NoReturn:
     """Reports an error that the other hosts do not share, and exits without the usual wait for them."""
-    if re.search("Gloo|NCCL|UNAVAILABLE|coordination", str(error)):
+    if isinstance(error, KeyboardInterrupt):
+        print("fer-jax: interrupted", file=sys.stderr)
+    elif re.search("Gloo|NCCL|UNAVAILABLE|coordination", str(error)):
         print(f"fer-jax: {HOST_LOST}. ({str(error).splitlines()[0]})", file=sys.stderr)
     elif isinstance(error, OSError):
         print(f"fer-jax: {error}", file=sys.stderr)
     else:
         traceback.print_exception(error)
     _dismiss_watcher()
-    os._exit(1)
+    os._exit(130 if isinstance(error, KeyboardInterrupt) else 1)
 
 
 def _dismiss_watcher() -> None:

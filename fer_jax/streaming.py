@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import math
 import mmap
-import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -47,24 +47,25 @@ def chunks(array: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
     return prefetched(fetch(array, rows[start : start + size]) for start in range(0, max(len(rows), 1), size))
 
 
-def scratch(shape: tuple[int, ...], dtype: Any, folder: Path | None) -> np.ndarray:
-    """An array on disk. Its file has no name, so nothing is left behind."""
+def scratch(shape: tuple[int, ...], dtype: Any, folder: Path | None, rows: int) -> np.ndarray:
+    """An array on disk, of which `rows` will be written. Its file has no name, so nothing is left behind."""
+    folder, needed = folder or Path(tempfile.gettempdir()), rows * math.prod(shape[1:]) * np.dtype(dtype).itemsize
+    if shutil.disk_usage(folder).free < needed:  # writing to a memory map on a full disk would be a crash
+        raise OSError(f"{folder} has no room for a temporary file of {needed / 1e9:.1f} GB")
     with tempfile.TemporaryFile(dir=folder) as file:
-        if hasattr(os, "posix_fallocate"):  # a full disk is then an error here, and not a crash on a later write
-            os.posix_fallocate(file.fileno(), 0, math.prod(shape) * np.dtype(dtype).itemsize)
         return np.memmap(file, dtype, "w+", shape=shape)
 
 
 def select(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`array[rows]`. A large part of a memory map becomes another one, beside it."""
-    if not isinstance(array, np.memmap) or len(rows) * array.strides[0] <= 4 * CHUNK_BYTES:
-        return array[rows]
-    copy = scratch((len(rows), *array.shape[1:]), array.dtype, Path(array.filename).parent if array.filename else None)
-    start = 0
-    for chunk in chunks(array, rows):
-        copy[start : start + len(chunk)] = chunk
-        start += len(chunk)
-    return copy
+    """`array[rows]`. A large part of a memory map becomes another one beside it, if that can be written."""
+    if isinstance(array, np.memmap) and array.filename and len(rows) * array.strides[0] > 4 * CHUNK_BYTES:
+        with contextlib.suppress(OSError):
+            copy, start = scratch((len(rows), *array.shape[1:]), array.dtype, Path(array.filename).parent, len(rows)), 0
+            for chunk in chunks(array, rows):
+                copy[start : start + len(chunk)] = chunk
+                start += len(chunk)
+            return copy
+    return array[rows]
 
 
 def memory_bytes() -> int:

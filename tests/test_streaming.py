@@ -1,3 +1,4 @@
+import shutil
 import tracemalloc
 
 import numpy as np
@@ -26,6 +27,15 @@ def test_any_rows_come_back_in_order(mapped, rows, chunk):
         patch.setattr(streaming, "CHUNK_BYTES", chunk)
         np.testing.assert_array_equal(streaming.select(mapped[10:], rows), VALUES[10 + rows])
         np.testing.assert_array_equal(hosts.over_rows(lambda part: part[:, 0], mapped, rows), VALUES[rows, 0])
+
+
+def test_rows_can_be_selected_after_the_cache_is_deleted(tmp_path, monkeypatch):
+    monkeypatch.setattr(streaming, "CHUNK_BYTES", 1)
+    (tmp_path / "cache").mkdir()
+    np.save(tmp_path / "cache/values.npy", VALUES)
+    mapped = np.load(tmp_path / "cache/values.npy", mmap_mode="r")
+    shutil.rmtree(tmp_path / "cache")
+    np.testing.assert_array_equal(streaming.select(mapped, np.array([3, 1])), VALUES[[3, 1]])
 
 
 def test_a_host_reads_only_its_share(mapped, monkeypatch):

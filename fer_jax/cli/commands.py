@@ -20,6 +20,7 @@ def train(options: Namespace) -> str:
     from fer_jax.config import override
     from fer_jax.report.tables import as_text
     from fer_jax.report.text import describe_run
+    from fer_jax.training.interrupts import Forced
 
     config = override(fer_jax.load_config(options.config), options.overrides)
     default = Path(options.config).name.replace(".py", "").replace(":", "-").replace(",", "-")
@@ -30,7 +31,7 @@ def train(options: Namespace) -> str:
         results = fer_jax.run(config, folder)
     except (InputError, DivergedError):  # which all hosts raise alike
         raise
-    except Exception as error:
+    except (Exception, Forced) as error:
         if hosts.count() > 1:
             hosts.abandon(error)
         raise

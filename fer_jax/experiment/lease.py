@@ -1,5 +1,7 @@
 """Keeps a second launch out of a folder, for as long as the first one lives."""
 
+import _thread
+import logging
 import threading
 import time
 import uuid
@@ -11,6 +13,8 @@ import filelock
 
 from fer_jax import files
 from fer_jax.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 LOCK = ".lock"
 RENEWAL_SECONDS = 10.0
@@ -28,27 +32,29 @@ def hold(folder: Path) -> AbstractContextManager[object]:
 @contextmanager
 def _renewed(folder: Path) -> Iterator[None]:
     """A bucket has no locks. The holder keeps rewriting a file, and one that has stopped changing is up for grabs."""
-    lease, done = folder / LOCK, threading.Event()
+    lease, done, me = folder / LOCK, threading.Event(), uuid.uuid4().hex
 
-    def holder() -> str | None:
-        return lease.read_text() if lease.exists() else None
+    def holder() -> str:
+        return lease.read_text() if lease.exists() else ""
 
-    def renew() -> str:
-        lease.write_text(token := uuid.uuid4().hex)
-        return token
-
-    def stays(token: str | None, seconds: float) -> bool:
-        time.sleep(seconds)
-        return holder() in (token, None)
+    def renew() -> None:
+        lease.write_text(f"{me} {time.time()}")
 
     def keep() -> None:
         while not done.wait(RENEWAL_SECONDS):
-            with suppress(OSError):  # the next renewal may get through
+            with suppress(Exception):  # the bucket's client has errors of its own, and the next renewal may get through
+                if (found := holder()) and not found.startswith(me):
+                    logger.error("Another launch has taken over %s, so this one stops", folder)
+                    return _thread.interrupt_main()
                 renew()
 
-    if (token := holder()) and not stays(token, 3 * RENEWAL_SECONDS):
-        raise _in_use(folder)
-    if not stays(renew(), RENEWAL_SECONDS / 5):  # of two that start together, the later writer wins
+    if before := holder():
+        time.sleep(3 * RENEWAL_SECONDS)
+        if holder() not in (before, ""):
+            raise _in_use(folder)
+    renew()
+    time.sleep(RENEWAL_SECONDS / 5)  # of two that start together, the later writer wins
+    if not holder().startswith(me):
         raise _in_use(folder)
     (thread := threading.Thread(target=keep, daemon=True)).start()
     try:
@@ -56,7 +62,8 @@ def _renewed(folder: Path) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-        lease.unlink(missing_ok=True)
+        if holder().startswith(me):
+            lease.unlink()
 
 
 def _in_use(folder: Path) -> InputError:

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Results = dict[str, Any]
-SHARED_ERRORS = {error.__name__: error for error in (InputError, DivergedError, KeyboardInterrupt)}
+SHARED_ERRORS = {error.__name__: error for error in (InputError, DivergedError, KeyboardInterrupt, OSError, Exception)}
 
 
 def together(config: ConfigDict, folder: Path, run: Callable[[], Results]) -> Results:
@@ -43,7 +43,7 @@ def together(config: ConfigDict, folder: Path, run: Callable[[], Results]) -> Re
             return _Helper(Path(scratch)).serve()
     try:
         results = run()
-    except tuple(SHARED_ERRORS.values()) as error:
+    except (Exception, KeyboardInterrupt) as error:
         kind = next(name for name, kind in SHARED_ERRORS.items() if isinstance(error, kind))
         hosts.share({"error": kind, "message": str(error)})
         raise

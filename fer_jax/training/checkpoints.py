@@ -44,7 +44,8 @@ class Checkpoints:
             "history": ocp.JsonCheckpointHandler(multiprocessing_options=alone),
         }
         self._args = ocp.args
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options, item_handlers=handlers)
+        absolute = folder if files.in_bucket(folder) else folder.resolve()  # which would make a bucket's path local
+        self._manager = ocp.CheckpointManager(absolute, options=options, item_handlers=handlers)
 
     def save(self, arrays: Any, history: History) -> None:
         """Stores the end of the last epoch in `history`, unless that is stored already."""
@@ -73,7 +74,7 @@ class Checkpoints:
         (history, problem), stored = hosts.share(*self._newest(named)) if hosts.leads() else hosts.share()
         if problem:
             raise InputError(problem)
-        return jax.tree.unflatten(jax.tree.structure(like), [(stored or named)[name] for name in named]), history
+        return jax.tree.unflatten(jax.tree.structure(like), [stored[name] for name in named]), history
 
     def _newest(self, like: hosts.Arrays) -> tuple[tuple[History, str | None], hosts.Arrays]:
         epochs, problem = sorted(self._manager.all_steps(), reverse=True), None
@@ -91,7 +92,7 @@ class Checkpoints:
                 logger.warning("The checkpoint of epoch %d is damaged, so that epoch is trained again", newer)
                 self._manager.delete(newer)
             return (history["epochs"], None), arrays
-        return ([], problem), {}
+        return ([], problem), like  # so that all hosts start from the leader's weights
 
 
 def _name(keys: Any) -> str:

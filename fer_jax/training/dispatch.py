@@ -30,7 +30,7 @@ class Dispatcher:
         parts = batch_size // micro_batch_size(batch_size, recipe.micro_batch)
         self.mesh = hosts.mesh(parts if parts > 1 else batch_size // math.gcd(batch_size, 4))
         spread = jax.shard_map(_many_steps, mesh=self.mesh, in_specs=(P(), BY_SAMPLE), out_specs=P(), check_vma=False)
-        self._steps = jax.jit(spread, donate_argnums=0)
+        self._steps: Any = jax.jit(spread, donate_argnums=0)
 
         def logits(variables: Tree, x: Array) -> Array:
             if recipe.trunk:
@@ -68,6 +68,10 @@ class Dispatcher:
 
     def train(self, state: TrainState, batches: Batch) -> tuple[TrainState, Any]:
         """A step for each of the loaded batches. It uses up `state`, and returns each step's metrics."""
+        if hosts.count() > 1 and hasattr(self._steps, "lower"):
+            # Hosts finish compiling at different times, and a first exchange between CPUs waits only 30 s.
+            self._steps = self._steps.lower(state, batches).compile()
+            hosts.exchange(None)
         state, metrics = self._steps(state, batches)
         return state, jax.device_get(metrics)  # without this wait, CPU devices queue up exchanges and can hang
 

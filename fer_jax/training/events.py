@@ -1,5 +1,6 @@
 """TensorBoard events."""
 
+import contextlib
 import tempfile
 import time
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ class Events:
         from tensorboardX.event_file_writer import EventsWriter
 
         self._folder, self._staging = folder, tempfile.TemporaryDirectory()
+        self._uploaded: dict[Path, int] = {}
         self.local_folder = Path(self._staging.name) if files.in_bucket(folder) else folder
         self.local_folder.mkdir(parents=True, exist_ok=True)
         self._writer = EventsWriter(str(self.local_folder / "events"))
@@ -36,4 +38,7 @@ class Events:
         self._writer.write_event(Event(wall_time=time.time(), **fields))
         self._writer.flush()
         for file in filter(Path.is_file, Path(self._staging.name).rglob("*")):
-            files.upload(file, self._folder / file.relative_to(self._staging.name).as_posix())
+            if self._uploaded.get(file) != file.stat().st_size:
+                with contextlib.suppress(Exception):  # a bucket's client has errors of its own; the next epoch retries
+                    files.upload(file, self._folder / file.relative_to(self._staging.name).as_posix())
+                    self._uploaded[file] = file.stat().st_size

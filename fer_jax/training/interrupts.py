@@ -7,12 +7,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from fer_jax import hosts
+from fer_jax.errors import DivergedError
 
 _pending = threading.Event()
 
 
 class Agreed(KeyboardInterrupt):
     """An interrupt that every host raises at the same point."""
+
+
+class Forced(KeyboardInterrupt):
+    """That of a second signal, which does not wait for the other hosts."""
 
 
 @contextmanager
@@ -26,6 +31,10 @@ def deferred() -> Iterator[None]:
         yield
         if taken and _pending.is_set():
             raise KeyboardInterrupt
+    except DivergedError:  # which a sweep would go on from
+        if taken and _pending.is_set():
+            raise KeyboardInterrupt from None
+        raise
     finally:
         for number in taken:
             signal.signal(number, signal.default_int_handler)
@@ -40,5 +49,5 @@ def check() -> None:
 
 def _note(*_: Any) -> None:
     if _pending.is_set():
-        raise KeyboardInterrupt
+        raise Forced
     _pending.set()

@@ -11,6 +11,7 @@ from jax import Array
 
 from fer_jax import devices, files, hosts, streaming
 from fer_jax.models.inputs import VIEWS
+from fer_jax.training import interrupts
 from fer_jax.training.state import Recipe, Tree
 
 logger = logging.getLogger(__name__)
@@ -37,10 +38,11 @@ class Trunk:
         missing = rows[~self._filled[rows]]
         logger.info("Computing the frozen layers' output for %d images", len(missing))
         for start in range(0, len(missing), CHUNK):
+            interrupts.check()
             chunk = missing[start : start + CHUNK]
             outputs = hosts.over_rows(functools.partial(self._outputs, variables), self._images, chunk)
             if self._store is None:
-                shape = len(self._images), *outputs.shape[1:]
-                self._store = streaming.scratch(shape, outputs.dtype, None if files.in_bucket(folder) else folder)
+                shape, home = (len(self._images), *outputs.shape[1:]), None if files.in_bucket(folder) else folder
+                self._store = streaming.scratch(shape, outputs.dtype, home, len(missing))
             self._store[chunk], self._filled[chunk] = outputs, True
         return self._store

@@ -1,6 +1,8 @@
 """A run in a bucket, with a file system in memory behind `etils.epath` in place of the service."""
 
 import threading
+import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -67,6 +69,31 @@ def test_a_lease_holds_only_while_its_holder_lives(bucket):
     with lease.hold(folder):
         assert (folder / lease.LOCK).read_text() != "of a launch that was killed"
     assert not (folder / lease.LOCK).exists() and threading.active_count() == threads
+
+
+def test_a_launch_that_has_lost_its_lease_stops_and_leaves_it(bucket):
+    (folder := files.locate("gs://lab/run")).mkdir(parents=True)
+    with mock.patch("_thread.interrupt_main") as interrupt, lease.hold(folder):
+        for _ in range(100):
+            if not interrupt.called:
+                (folder / lease.LOCK).write_text("of a successor")
+                time.sleep(0.1)
+    assert interrupt.called and (folder / lease.LOCK).read_text() == "of a successor"
+
+
+def test_orbax_is_given_the_buckets_own_path(bucket):
+    with mock.patch("orbax.checkpoint.CheckpointManager") as manager:
+        Checkpoints(files.locate("gs://lab/run") / "checkpoints")
+    assert str(manager.call_args.args[0]) == "gs://lab/run/checkpoints"
+
+
+def test_an_interrupted_upload_leaves_the_old_file(bucket):
+    (folder := files.locate("gs://lab/run")).mkdir(parents=True)
+    for value in 1, 2:
+        files.write_json(folder / "results.json", {"value": value})
+    with mock.patch("shutil.copyfileobj", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        files.write_json(folder / "results.json", {"value": 3})
+    assert files.read_json(folder / "results.json") == {"value": 2}
 
 
 def test_another_service_is_refused(tiny):

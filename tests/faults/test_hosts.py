@@ -1,4 +1,4 @@
-"""Two processes on loopback, with a device each, against one process with two."""
+"""Two processes on loopback, against one process with all their devices."""
 
 import json
 import signal
@@ -51,19 +51,19 @@ def test_a_lost_host_stops_the_other_and_a_relaunch_resumes(pair, undisturbed):
 def test_slurm_is_found_and_a_fusion_in_folds_matches_one_host(launch, tmp_path):
     settings = {"config": "fusion", "fusion__blocks": "words,gap_svm", "words__grids": 1, "words__n_words": 50}
     settings |= {"train__epochs": 2, "data__folds": 2, "head__compare": "linear_svm", "dsd__phases": "1D 1S"}
-    settings |= {"dsd__scan": "0.3,0.6", "data__size": 48, "model__size": 16}
+    settings |= {"dsd__scan": "0.3,0.6", "train__batch_size": 16, "data__size": 48, "model__size": 16}
     port = free_port()
     slurm = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": "2", "SLURM_LOCALID": "0"}
     slurm |= {"JAX_COORDINATOR_PORT": str(port), "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}"}
     caches = [{"FER_JAX_CACHE": str(tmp_path / f"cache{i}")} for i in range(3)]  # the hosts share no disk
     both = [
-        launch(tmp_path / "two", devices=1, environment=slurm | caches[i] | {"SLURM_PROCID": str(i)}, **settings)
+        launch(tmp_path / "two", devices=2, environment=slurm | caches[i] | {"SLURM_PROCID": str(i)}, **settings)
         for i in (0, 1)
     ]
     leader, _ = (host.ends() for host in both)
-    alone = launch(tmp_path / "one", environment=caches[2], **settings).ends()
+    alone = launch(tmp_path / "one", devices=4, environment=caches[2], **settings).ends()
     np.testing.assert_allclose(leader.probabilities, alone.probabilities, atol=1e-5)
-    assert json.loads((tmp_path / "two/results.json").read_text())["devices"].startswith("2 ×")
+    assert json.loads((tmp_path / "two/results.json").read_text())["devices"].startswith("4 ×")
     assert not (tmp_path / "cache1/blocks").exists()
 
 
