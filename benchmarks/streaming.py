@@ -41,13 +41,14 @@ def generate(folder: Path, count: int, side: int) -> None:
 
 
 def measure(home: Path, side: int, in_memory: bool) -> dict[str, float]:
-    fields = SMALL_NETWORK | {"data.path": str(home / "images"), "data.size": str(side), "train.epochs": "2"}
+    fields = SMALL_NETWORK | {"data.path": str(home / "images"), "data.size": str(side), "train.epochs": "4"}
     config, mapped, began = override(fer_jax.load_config("gap_svm"), fields), cache._mapped, time.perf_counter()
     with mock.patch.object(cache, "_mapped", lambda entry: np.array(mapped(entry)) if in_memory else mapped(entry)):
         results = fer_jax.run(config, home / f"run-{in_memory}")
+    epoch = float(np.median(results["epoch_seconds"][1:]))  # the first one compiles
     return {
-        "epoch": results["epoch_seconds"][1],  # the first one compiles
-        "rate": results["counts"]["train"] / results["epoch_seconds"][1],
+        "epoch": epoch,
+        "rate": results["counts"]["train"] / epoch,
         "whole": time.perf_counter() - began,
         "read": resource.getrusage(resource.RUSAGE_SELF).ru_inblock * 512 / 1e9,
     }

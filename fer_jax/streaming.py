@@ -1,15 +1,15 @@
 """Images that may not fit in memory: reading rows of a memory map, ahead of their use."""
 
 import contextlib
-import ctypes
 import math
-import mmap
+import os
 import shutil
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
@@ -18,17 +18,34 @@ CHUNK_BYTES = 2**26  # of images in memory at a time
 T = TypeVar("T")
 
 
-def fetch(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`array[rows]`. The rows of a memory map are all asked for first, so that the disk reads them side by side.
+def mapped(file: IO[bytes], dtype: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """A memory map of an open file, writable if that is. It keeps hold of the file for `fetch`, even once deleted."""
+    array: Any = np.memmap(file, dtype, "r+" if file.writable() else "r", shape=shape)
+    array.descriptor = os.dup(file.fileno())
+    weakref.finalize(array, os.close, array.descriptor)
+    return array
 
-    A plain page fault would read one at a time, and with it many neighbours that a shuffled epoch does not want.
+
+def fetch(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`array[rows]`. The rows of a `mapped` file are all asked for first, so that the disk reads them side by side.
+
+    They are then read past the map. A page fault would also read neighbours that a shuffled epoch does not want,
+    and evicting a mapped page interrupts every core.
     """
-    if isinstance(array, np.memmap) and hasattr(mmap, "MADV_WILLNEED"):
-        advise, stride = ctypes.CDLL(None).madvise, array.strides[0]
-        for start in (array.ctypes.data + rows.ravel().astype(np.int64) * stride).tolist():
-            slack = start % mmap.PAGESIZE
-            advise(ctypes.c_void_p(start - slack), ctypes.c_size_t(stride + slack), mmap.MADV_WILLNEED)
-    return np.asarray(array).take(rows, axis=0)
+    whole: Any = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    if not (hasattr(whole, "descriptor") and hasattr(os, "posix_fadvise") and array.flags.c_contiguous and rows.size):
+        return np.asarray(array).take(rows, axis=0)
+    found = np.empty((*rows.shape, *array.shape[1:]), array.dtype)
+    size, checked = found.nbytes // rows.size, np.ravel_multi_index([rows.ravel()], [len(array)])
+    starts = (array.ctypes.data - whole.ctypes.data + checked * size).tolist()
+    for start in sorted(starts):
+        os.posix_fadvise(whole.descriptor, start, size, os.POSIX_FADV_WILLNEED)
+    for start, row in zip(starts, found.reshape(rows.size, -1).view(np.uint8), strict=True):
+        if os.preadv(whole.descriptor, [row], start) < size:
+            raise OSError(f"{whole.filename} was cut short while in use")
+    return found
 
 
 def prefetched(items: Iterable[T]) -> Iterator[T]:
@@ -53,7 +70,7 @@ def scratch(shape: tuple[int, ...], dtype: Any, folder: Path | None, rows: int) 
     if shutil.disk_usage(folder).free < needed:  # writing to a memory map on a full disk would be a crash
         raise OSError(f"{folder} has no room for a temporary file of {needed / 1e9:.1f} GB")
     with tempfile.TemporaryFile(dir=folder) as file:
-        return np.memmap(file, dtype, "w+", shape=shape)
+        return mapped(file, dtype, shape)
 
 
 def select(array: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,8 @@
+import os
 import shutil
 import tracemalloc
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,10 +16,15 @@ from fer_jax.data import read
 VALUES = np.random.default_rng(0).integers(0, 256, (50, 37, 41, 1), np.uint8)
 
 
+def map_values(path):
+    VALUES.tofile(path)
+    with path.open("rb") as file:
+        return streaming.mapped(file, np.uint8).reshape(VALUES.shape)
+
+
 @pytest.fixture(scope="module")
 def mapped(tmp_path_factory):
-    np.save(path := tmp_path_factory.mktemp("mapped") / "values.npy", VALUES)
-    return np.load(path, mmap_mode="r")
+    return map_values(tmp_path_factory.mktemp("mapped") / "values")
 
 
 @given(rows=st.lists(st.integers(0, 39), max_size=60), chunk=st.integers(1, 9000))
@@ -32,10 +39,38 @@ def test_any_rows_come_back_in_order(mapped, rows, chunk):
 def test_rows_can_be_selected_after_the_cache_is_deleted(tmp_path, monkeypatch):
     monkeypatch.setattr(streaming, "CHUNK_BYTES", 1)
     (tmp_path / "cache").mkdir()
-    np.save(tmp_path / "cache/values.npy", VALUES)
-    mapped = np.load(tmp_path / "cache/values.npy", mmap_mode="r")
+    mapped = map_values(tmp_path / "cache/values")
     shutil.rmtree(tmp_path / "cache")
     np.testing.assert_array_equal(streaming.select(mapped, np.array([3, 1])), VALUES[[3, 1]])
+
+
+@pytest.mark.parametrize("part", [np.s_[7:], np.s_[::2], np.s_[::-1], np.s_[:, 3:9], np.s_[4, 2:]])
+def test_any_view_of_a_map_gives_its_own_rows(mapped, part):
+    rows = np.array([[9, 0, 9], [2, 20, 1]])
+    np.testing.assert_array_equal(streaming.fetch(mapped[part], rows), VALUES[part][rows])
+
+
+def test_rows_written_to_scratch_come_back(tmp_path):
+    store = streaming.scratch((9, 2, 3), jnp.bfloat16, tmp_path, 2)
+    store[[7, 1]] = values = np.arange(12).reshape(2, 2, 3)
+    np.testing.assert_array_equal(streaming.fetch(store, np.array([1, 7])), values[::-1])
+
+
+def test_rows_that_are_not_there_are_an_error(tmp_path):
+    mapped = map_values(tmp_path / "values")
+    with pytest.raises(ValueError, match="invalid entry"):
+        streaming.fetch(mapped[:10], np.array([10]))
+    os.truncate(tmp_path / "values", VALUES.nbytes - 1)
+    with pytest.raises(OSError, match="cut short"):
+        streaming.fetch(mapped, np.array([49]))
+
+
+def test_a_map_closes_its_file_when_it_goes(tmp_path):
+    mapped = map_values(tmp_path / "values")
+    os.fstat(descriptor := mapped.base.descriptor)
+    del mapped
+    with pytest.raises(OSError, match="Bad file descriptor"):
+        os.fstat(descriptor)
 
 
 def test_a_host_reads_only_its_share(mapped, monkeypatch):

@@ -14,7 +14,7 @@ import xxhash
 
 from fer_jax.errors import InputError
 from fer_jax.files import cache_dir, replacing
-from fer_jax.streaming import memory_bytes
+from fer_jax.streaming import mapped, memory_bytes
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +92,8 @@ def _store(entry: Path, build: Build, unchanged: Callable[[], bool]) -> Arrays:
 
 def _mapped(entry: Path) -> np.ndarray:
     path = entry.with_suffix(".pixels")
-    return np.memmap(path, np.uint8, "r") if path.stat().st_size else np.zeros(0, np.uint8)
+    with path.open("rb") as pixels:
+        return mapped(pixels, np.uint8) if path.stat().st_size else np.zeros(0, np.uint8)
 
 
 def _with_images(columns: Arrays, pixels: np.ndarray) -> Arrays:
