@@ -37,7 +37,6 @@ SETTINGS = {
 VARIANTS = {
     "long": {
         "model.size": 128,
-        "model.views": "ten",
         "augment.mixup": 0.5,
         "train.epochs": 20,
         "train.optimizer": "muon",

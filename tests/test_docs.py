@@ -1,13 +1,15 @@
-"""The manual's programs run, its commands parse, and its links lead somewhere."""
+"""The manual's programs run, its commands parse, those of its guides run, and its links lead somewhere."""
 
 import re
 import shlex
 from pathlib import Path
 
+import cv2
 import pytest
+from PIL import Image
 
 import fer_jax
-from fer_jax.cli import _overrides, _parser
+from fer_jax.cli import _overrides, _parser, main
 from fer_jax.config import checked, override
 
 ROOT = Path(__file__).parents[1]
@@ -36,6 +38,31 @@ def test_links_lead_to_a_file_and_a_heading(name):
         if anchor:
             headings = re.findall(r"^#+ (.*)$", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.slow
+def test_a_reader_can_follow_the_guides(faces, write_csv, tmp_path, monkeypatch, capsys):
+    """Their commands in order, on generated files. Only the training is cut short, and it downloads nothing."""
+    monkeypatch.chdir(tmp_path)
+    write_csv(tmp_path / "fer2013.csv")
+    for folder, split in {"photos": "train", "new-photos": "validation", "other-photos": "test"}.items():
+        for number, (image, label) in enumerate(zip(faces[split].images, faces[split].labels, strict=True)):
+            (home := tmp_path / folder / f"kind {label}").mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image[..., 0]).convert("RGB").save(home / f"{number}.jpg")
+    Path("holiday").symlink_to("new-photos/kind 0")
+    Image.fromarray(faces["test"].images[0, ..., 0]).convert("RGB").save("photo.jpg")
+    video = cv2.VideoWriter("clip.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 10, (48, 48))
+    video.write(cv2.imread("photo.jpg"))
+    video.release()
+
+    short = ["train.epochs=1", "model.size=16", "model.weights=", "model.widths=16", "model.depths=1"]
+    guides = PAGES["README.md"] + PAGES["predict.md"] + PAGES["photos.md"].partition("## Leaves")[0]
+    for shown, quoted in re.findall(r"^    fer-jax (.*)$|`fer-jax ([a-z]+ [^`]*)`", guides, re.MULTILINE):
+        words = shlex.split(shown or quoted, comments=True)
+        cuts = [f"--config.{field}" for field in short] if words[0] == "train" else []
+        assert main([*words, *cuts]) == 0, (words, capsys.readouterr().err)
+    for made in "runs/fast/report.html", "runs/photos/report.html", "marked/clip.mp4", "fast.onnx", "faces.onnx":
+        assert Path(made).stat().st_size
 
 
 @pytest.mark.slow
