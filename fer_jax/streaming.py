@@ -43,7 +43,7 @@ def fetch(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     for start in sorted(starts):
         os.posix_fadvise(whole.descriptor, start, size, os.POSIX_FADV_WILLNEED)
     for start, row in zip(starts, found.reshape(rows.size, -1).view(np.uint8), strict=True):
-        if os.preadv(whole.descriptor, [row], start) < size:
+        if os.preadv(whole.descriptor, [row.data], start) < size:
             raise OSError(f"{whole.filename} was cut short while in use")
     return found
 
