@@ -30,7 +30,7 @@ def setup() -> None:
     """Tunes this process for training. Call it before any other use of JAX; your own JAX settings win.
 
     It turns on JAX's compilation cache and makes one CPU device a core. Without an accelerator it has the
-    allocator keep freed memory, and for a GPU it leaves matrix products to cuBLAS.
+    allocator keep freed memory and lets cores wait longer for each other. For a GPU it leaves products to cuBLAS.
     """
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         with contextlib.suppress(RuntimeError):  # JAX has started already, and keeps its devices
@@ -38,12 +38,18 @@ def setup() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    flags = os.environ.get("XLA_FLAGS", "")
-    if not _may_have_accelerator():
-        if platform.libc_ver()[0] == "glibc":  # not otherwise: a GPU compiler's many threads queue up for one heap
-            _keep_memory(ctypes.CDLL(None))
-    elif "triton_gemm" not in flags:  # XLA would spend minutes trying Triton kernels on each of Muon's products
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_enable_triton_gemm=false".strip()
+    if _may_have_accelerator():
+        _default_flag("xla_gpu_enable_triton_gemm", "false")  # or XLA tries Triton on Muon's products for minutes
+        return
+    # In a large network's step one core can wait long for another, and XLA would end the process after a minute.
+    _default_flag("xla_cpu_collective_call_warn_stuck_timeout_seconds", "600")
+    if platform.libc_ver()[0] == "glibc":  # not with a GPU: its compiler's many threads queue up for one heap
+        _keep_memory(ctypes.CDLL(None))
+
+
+def _default_flag(name: str, value: str) -> None:
+    if name not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{flags} --{name}={value}".strip()
 
 
 def _may_have_accelerator() -> bool:

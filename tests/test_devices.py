@@ -7,9 +7,10 @@ import pytest
 from fer_jax import devices
 
 OFF, ON = "--xla_gpu_enable_triton_gemm=false", "--xla_gpu_enable_triton_gemm=true"
+WAIT = "--xla_cpu_collective_call_warn_stuck_timeout_seconds=600"
 
 
-@pytest.mark.parametrize(("accelerator", "before", "after"), [(False, "", ""), (True, "", OFF), (True, ON, ON)])
+@pytest.mark.parametrize(("accelerator", "before", "after"), [(False, "", WAIT), (True, "", OFF), (True, ON, ON)])
 def test_the_set_up_suits_the_machine_and_yields_to_the_user(monkeypatch, accelerator, before, after):
     monkeypatch.setenv("XLA_FLAGS", before)
     monkeypatch.setattr(devices, "_may_have_accelerator", lambda: accelerator)

@@ -35,7 +35,6 @@ class Launch:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
             )
 
     @property
@@ -69,6 +68,7 @@ class Launch:
 
 @pytest.fixture(scope="session")
 def launch():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
     started = []
     yield lambda *arguments, **changes: started.append(Launch(*arguments, **changes)) or started[-1]
     for each in started:
