@@ -22,7 +22,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from fer_jax.errors import InputError
-from fer_jax.runtime import devices, files, process, streaming
+from fer_jax.runtime import clusters, devices, files, process, streaming
 
 HEARTBEAT_SECONDS = 30  # of silence, after which a host counts as lost
 HOST_LOST = (
@@ -59,12 +59,8 @@ def join_hosts(coordinator: str | None = None, hosts: int | None = None, host_in
 def _settings(coordinator: str | None, hosts: int | None, index: int | None) -> dict[str, Any] | None:
     """The arguments of `jax.distributed.initialize`, or None for a process that is alone."""
     if coordinator is None and hosts is None and index is None:
-        # JAX has no public way to ask without joining, and joining would leave a lone SLURM task only one GPU.
-        from jax._src import clusters
-
-        kinds = clusters.OmpiCluster, clusters.SlurmCluster, clusters.GkeTpuCluster, clusters.GceTpuCluster
-        found = next((kind for kind in kinds if kind.is_env_present()), None)
-        return {"cluster_detection_method": found.name} if found and found.get_process_count() > 1 else None
+        method = clusters.detection_method()
+        return {"cluster_detection_method": method} if method else None
     if coordinator is None or hosts is None or index is None:
         raise InputError("--coordinator, --hosts and --host-index go together: give all three, or none")
     name, _, port = coordinator.rpartition(":")

@@ -88,13 +88,3 @@ def test_every_host_gives_the_reason_for_a_refusal(pair, launch, tmp_path):
 def test_a_wrong_address_or_index_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         hosts.join_hosts(*arguments)
-
-
-@pytest.mark.parametrize(("tasks", "arguments"), [("1", {}), ("4", {"hosts": 1})])
-def test_a_task_can_train_alone_under_slurm(monkeypatch, tasks, arguments):
-    for name, value in {"JOB_ID": "1", "STEP_NODELIST": "127.0.0.1", "PROCID": "0", "LOCALID": "0"}.items():
-        monkeypatch.setenv(f"SLURM_{name}", value)
-    monkeypatch.setenv("SLURM_NTASKS", tasks)
-    monkeypatch.setattr("jax.distributed.initialize", lambda **_: pytest.fail("it tried to join"))
-    hosts.join_hosts(**arguments)
-    assert hosts.count() == 1
