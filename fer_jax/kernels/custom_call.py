@@ -5,6 +5,7 @@ import ctypes
 import functools
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import llvmlite
 from llvmlite import binding, ir
 
 from fer_jax.kernels.vector import INDEX, INT32, POINTER, Code, Pointer, Processor, processor
-from fer_jax.runtime import devices, files
+from fer_jax.runtime import compiling, devices, files
 
 Kernel = Callable[..., None]  # (code, spec, *inputs, *outputs), where the inputs and outputs are pointers
 
@@ -26,13 +27,20 @@ _BUFFER_DATA = 24
 
 
 def call(
-    kernel: Kernel, spec: Hashable, inputs: Sequence[jax.Array], shapes: Sequence[tuple[int, ...]]
+    kernel: Kernel,
+    spec: Hashable,
+    inputs: Sequence[jax.Array],
+    shapes: Sequence[tuple[int, ...] | jax.ShapeDtypeStruct],
 ) -> list[jax.Array]:
-    """Runs `kernel`, specialised to `spec`, on float32 `inputs`. It fills float32 arrays of `shapes`."""
-    name, scratch_words, _ = _compile(kernel, spec, len(inputs), len(shapes), processor())
-    results = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [*shapes, (scratch_words,)]]
+    """Runs `kernel`, specialised to `spec`, on `inputs`. It fills arrays of `shapes`: float32, unless they name a type."""
+    name, scratch_words, loaded = _compile(kernel, spec, len(inputs), len(shapes), processor())
+    compiling.require(loaded)
+    results = [
+        each if isinstance(each, jax.ShapeDtypeStruct) else jax.ShapeDtypeStruct(each, jnp.float32)
+        for each in [*shapes, (scratch_words,)]
+    ]
     *outputs, _ = jax.ffi.ffi_call(name, results, vmap_method="sequential")(*inputs)
-    return alike(inputs[0], *outputs)[1:]
+    return devices.vary(outputs, *devices.varying_axes(inputs[0]))
 
 
 def alike(*arrays: jax.Array) -> list[jax.Array]:
@@ -42,39 +50,53 @@ def alike(*arrays: jax.Array) -> list[jax.Array]:
 
 
 @functools.cache
-def _compile(kernel: Kernel, spec: Hashable, inputs: int, outputs: int, cpu: Processor) -> tuple[str, int, Any]:
-    """The registered name, the scratch size, and the engine: the cache keeps it, and so the code, alive."""
+def _compile(kernel: Kernel, spec: Hashable, inputs: int, outputs: int, cpu: Processor) -> tuple[str, int, Future[Any]]:
+    """The kernel's name, its scratch size, and the job that registers it. The cache keeps that, and so the code, alive.
+
+    A stored kernel is its scratch size in eight bytes, and then an object file.
+    """
     name = f"{kernel.__name__}_{files.digest(spec, inputs, outputs, cpu)[:12]}"
     path = files.cache_dir("kernels") / toolchain() / name
-    if (stored := _read_checked(path)) is None:
-        stored = _generate(kernel, spec, inputs, outputs, cpu)
-        with contextlib.suppress(OSError):  # the next start then generates it again
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with files.replacing(path, durable=False) as draft:
-                draft.write_bytes(hashlib.sha256(stored).digest() + stored)
+    if stored := _read_checked(path):
+        return name, int.from_bytes(stored[:8]), compiling.helper.submit(_register, name, stored[8:])
+    with compiling.no_garbage_collection():
+        scratch_words, source = _generate(kernel, spec, inputs, outputs, cpu)
 
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
-    engine.add_object_file(binding.ObjectFileRef.from_data(machine_code := stored[8:]))
-    engine.finalize_object()
-    handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(engine.get_function_address("handler"))
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
-    return name, int.from_bytes(stored[:8]), (engine, machine_code)
+    def assemble() -> Any:
+        machine_code = _machine_code(source)
+        _write_checked(path, scratch_words.to_bytes(8) + machine_code)
+        return _register(name, machine_code)
+
+    return name, scratch_words, compiling.helper.submit(assemble)
 
 
-def _generate(kernel: Kernel, spec: Hashable, inputs: int, outputs: int, cpu: Processor) -> bytes:
-    """The scratch size in eight bytes, and then an object file."""
-    module, machine = ir.Module(), _machine()
+def _generate(kernel: Kernel, spec: Hashable, inputs: int, outputs: int, cpu: Processor) -> tuple[int, str]:
+    """The scratch size, and the kernel in LLVM's language."""
+    module = ir.Module()
     builder, buffers = _handler(module, inputs, outputs + 1)
     code = Code(builder, cpu, scratch=buffers.pop())
     kernel(code, spec, *(Pointer(code, buffer) for buffer in buffers))
     builder.ret(POINTER(None))
+    return code.scratch_words, str(module)
 
-    parsed = binding.parse_assembly(str(module))
+
+def _machine_code(source: str) -> bytes:
+    parsed, machine = binding.parse_assembly(source), _machine()
     parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()  # the kernels are unrolled by hand, so variables into registers is all they need
     passes.run(parsed, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
-    return code.scratch_words.to_bytes(8) + machine.emit_object(parsed)
+    return machine.emit_object(parsed)
+
+
+def _register(name: str, machine_code: bytes) -> Any:
+    """Makes the code known to XLA. It lives as long as the result does."""
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+    engine.add_object_file(binding.ObjectFileRef.from_data(machine_code))
+    engine.finalize_object()
+    handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(engine.get_function_address("handler"))
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+    return engine, machine_code
 
 
 def _machine() -> binding.TargetMachine:
@@ -99,6 +121,13 @@ def _read_checked(path: Path) -> bytes | None:
         if hashlib.sha256(content[32:]).digest() == content[:32]:
             return content[32:]
     return None
+
+
+def _write_checked(path: Path, content: bytes) -> None:
+    with contextlib.suppress(OSError):  # the next start then generates it again
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with files.replacing(path, durable=False) as draft:
+            draft.write_bytes(hashlib.sha256(content).digest() + content)
 
 
 def _handler(module: ir.Module, inputs: int, outputs: int) -> tuple[ir.IRBuilder, list[Any]]:

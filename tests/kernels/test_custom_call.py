@@ -11,7 +11,7 @@ from fer_jax.kernels.conv import copy
 def test_a_later_start_reuses_the_machine_code_unless_it_is_damaged(tmp_path, monkeypatch, words, damaged):
     monkeypatch.setenv("FER_JAX_CACHE", str(tmp_path))
     with mock.patch("jax.ffi.register_ffi_target"):  # as an earlier process, which leaves only the file
-        custom_call._compile.__wrapped__(copy, words, 1, 1, custom_call.processor())
+        custom_call._compile.__wrapped__(copy, words, 1, 1, custom_call.processor())[2].result()
     (file,) = tmp_path.glob("kernels/*/copy_*")
     file.write_bytes(file.read_bytes()[: -9 if damaged else None])
 
