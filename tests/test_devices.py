@@ -24,3 +24,10 @@ def test_the_set_up_suits_the_machine_and_yields_to_the_user(monkeypatch, accele
 def test_a_batched_function_sees_every_image_once(count):
     images = np.arange(count * 2, dtype=np.float32).reshape(count, 2)
     np.testing.assert_array_equal(devices.batched(lambda scale, x: scale * x, 2**14)(3.0, images), 3 * images)
+
+
+@pytest.mark.parametrize(("usable", "physical", "cores"), [(64, 32, 32), (48, 32, 32), (3, 32, 3), (8, None, 8)])
+def test_a_quota_or_an_affinity_limits_the_cores(monkeypatch, usable, physical, cores):
+    monkeypatch.setattr(devices.joblib, "cpu_count", lambda: usable)
+    monkeypatch.setattr(devices.psutil, "cpu_count", lambda logical: physical)
+    assert devices.cores() == cores

@@ -18,7 +18,9 @@ def augmented(config: ConfigDict, dataset: Source, train: np.ndarray) -> np.ndar
     images = dataset.samples.images[np.sort(np.random.default_rng(0).permutation(train)[:SAMPLES])]
     inputs = Inputs(config.data.size, config.data.channels, config.data.size, mean=(0.0,), std=(1 / 255,))
     batch = jax.vmap(functools.partial(Augmentation(**config.augment), inputs))
-    drawn = jax.jit(
-        lambda: jax.vmap(batch, (None, 0))(images, jax.random.split(jax.random.key(0), (DRAWS, len(images))))
-    )()
+
+    def draw(images: jax.Array) -> jax.Array:
+        return jax.vmap(batch, (None, 0))(images, jax.random.split(jax.random.key(0), (DRAWS, len(images))))
+
+    drawn = jax.jit(draw)(images)
     return np.concatenate([images[None], np.asarray(drawn).clip(0, 255).round().astype(np.uint8)])

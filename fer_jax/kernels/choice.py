@@ -16,10 +16,20 @@ def tuned() -> bool:
 
 def turned_off() -> bool:
     """Whether only XLA's operations and gradients may be used: by the user's wish, or since our kernels fail here."""
+    return _unwanted() or (devices.on_cpu() and not selfcheck.passes())
+
+
+def prepare() -> None:
+    """Starts to find out, in the background, what `tuned` will soon be asked."""
+    if not _unwanted() and devices.on_cpu():
+        selfcheck.begin()
+
+
+def _unwanted() -> bool:
     wanted = os.environ.get("FER_JAX_KERNELS", "")
     if wanted not in ("", "xla"):
         raise InputError(f"FER_JAX_KERNELS must be xla, or not set, but it is {wanted!r}")
-    return bool(wanted) or (devices.on_cpu() and not selfcheck.passes())
+    return bool(wanted)
 
 
 def best_precision() -> str:

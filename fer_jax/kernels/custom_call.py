@@ -32,7 +32,7 @@ def call(
     inputs: Sequence[jax.Array],
     shapes: Sequence[tuple[int, ...] | jax.ShapeDtypeStruct],
 ) -> list[jax.Array]:
-    """Runs `kernel`, specialised to `spec`, on `inputs`. It fills arrays of `shapes`: float32, unless they name a type."""
+    """Runs `kernel`, specialised to `spec`, on `inputs`. It fills `shapes`, in float32 unless they name a type."""
     name, scratch_words, loaded = _compile(kernel, spec, len(inputs), len(shapes), processor())
     compiling.require(loaded)
     results = [

@@ -9,6 +9,7 @@ import logging
 import os
 import subprocess
 import sys
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import jaxlib
 
@@ -24,9 +25,15 @@ _STOPPED = (-2, -9, -15)  # from outside, by SIGINT, SIGKILL or SIGTERM: that sa
 
 
 @functools.cache
+def begin() -> Future[str]:
+    """Starts the check, so that other work can go on until `passes` is asked."""
+    return ThreadPoolExecutor(1).submit(_verdict)
+
+
+@functools.cache
 def passes() -> bool:
     try:
-        verdict = _verdict()
+        verdict = begin().result()
     except (OSError, RuntimeError, subprocess.SubprocessError) as error:
         verdict = str(error)
     if verdict != PASSED:

@@ -56,15 +56,11 @@ class Inputs:
         """
         if self.interpolation == "cubic":  # to the network's size, where a bilinear warp then loses little
             image = _multiply(image[None], *self.resampling(View(), image.shape[:2]))[0]
-        order = 0 if aligned and image.shape[:2] == self.network_shape[:2] else 1
         steps = (2 * np.arange(self.network_size, dtype=np.float32) + 1) / self.network_size - 1
         x, y = (by_x * steps + by_y * steps[:, None] + offset for by_x, by_y, offset in view.matrix())
         rows, columns = ((y + 1) * image.shape[0] - 1) / 2, ((x + 1) * image.shape[1] - 1) / 2
-
-        def plane(pixels: Array) -> Array:
-            return jax.scipy.ndimage.map_coordinates(pixels, [rows, columns], order, mode="nearest")
-
-        return jax.vmap(plane, -1, -1)(image.astype(jnp.float32) / 255)
+        nearest = aligned and image.shape[:2] == self.network_shape[:2]
+        return jax.vmap(lambda plane: _sample(plane, rows, columns, nearest), -1, -1)(image) / 255
 
     def resampling(self, view: View, shape: tuple[int, ...] | None = None) -> tuple[np.ndarray, np.ndarray]:
         """A view without rotation as two matrices: `down @ image @ across.T` is a stored image, seen through it."""
@@ -86,6 +82,26 @@ class Inputs:
     def __call__(self, images: Array, view: View = VIEWS["single"][0]) -> Array:
         """Stored images as network inputs, through a test-time view."""
         return self.through(images, *self.resampling(view, images.shape[1:3]))
+
+
+def _sample(plane: Array, rows: Array, columns: Array, nearest: bool) -> Array:
+    """As SciPy's `map_coordinates` of order 0 or 1. Four neighbours share one index, which halves the time."""
+    height, width = plane.shape
+    rows, columns = rows.clip(0, height - 1), columns.clip(0, width - 1)
+    top, left = ((each + (0.5 if nearest else 0)).astype(jnp.int32) for each in (rows, columns))
+    index, padded = top * width + left, jnp.pad(plane.ravel(), (0, width + 1))  # the padding gets no weight
+
+    def pixel(offset: int) -> Array:
+        shifted = padded[offset : offset + plane.size]
+        return shifted.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False).astype(jnp.float32)
+
+    def blend(first: Array, second: Array, share: Array) -> Array:
+        return first + share * (second - first)
+
+    if nearest:
+        return pixel(0)
+    above, below = (blend(pixel(start), pixel(start + 1), columns - left) for start in (0, width))
+    return blend(above, below, rows - top)
 
 
 def _multiply(images: Array, down: ArrayLike, across: ArrayLike) -> Array:

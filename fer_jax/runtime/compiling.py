@@ -32,7 +32,8 @@ def trace(jitted: Any, *arguments: Any) -> Any:
             return jitted.trace(*arguments)
     finally:
         _awaited.reset(token)
-        sys.setswitchinterval(interval)
+        if interval > 2 * _SWITCH_SECONDS:  # or another thread has shortened it, and will put it back
+            sys.setswitchinterval(interval)
         for job in jobs:
             job.result()
 

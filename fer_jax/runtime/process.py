@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from typing import Any
 
 import jax
-import joblib
 
+from fer_jax.runtime import devices
 from fer_jax.runtime.files import cache_dir
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
@@ -22,12 +22,12 @@ _HUGE_HEAP = 7 * 2**28  # bytes; under the trim threshold
 def setup() -> None:
     """Tunes this process for training. Call it before any other use of JAX; your own JAX settings win.
 
-    It turns on JAX's compilation cache and makes one CPU device a core. Without an accelerator it has the
-    allocator keep freed memory and lets cores wait longer for each other. For a GPU it leaves products to cuBLAS.
+    It turns on JAX's compilation cache and makes a CPU device for each core. Without an accelerator it has
+    the allocator keep freed memory and lets cores wait longer for each other. For a GPU it leaves products to cuBLAS.
     """
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         with contextlib.suppress(RuntimeError):  # JAX has started already, and keeps its devices
-            jax.config.update("jax_num_cpu_devices", joblib.cpu_count(only_physical_cores=True))
+            jax.config.update("jax_num_cpu_devices", devices.cpu_devices(devices.cores()))
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

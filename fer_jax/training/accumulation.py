@@ -6,15 +6,13 @@ from typing import Any
 
 import jax
 import optax
-from jax.flatten_util import ravel_pytree
 
 from fer_jax.runtime import devices
 
 
 def micro_batch_size(batch_size: int, wanted: int | None) -> int:
     """The divisor of the batch size that is nearest to the wanted size."""
-    divisors = [size for size in range(1, batch_size + 1) if batch_size % size == 0]
-    return min(divisors, key=lambda size: abs(math.log(size / wanted))) if wanted else batch_size
+    return min(devices.divisors(batch_size), key=lambda size: abs(math.log(size / wanted))) if wanted else batch_size
 
 
 def vectorised_mean(function: Callable[[Any], Any], samples: Any, parts: int) -> Any:
@@ -37,10 +35,7 @@ def accumulated_mean(function: Callable[[Any], Any], samples: Any, parts: int) -
 
 
 def mean_over_devices(tree: Any, axis_name: Any) -> Any:
-    if not axis_name:
-        return tree
-    flat, restore = ravel_pytree(tree)  # one exchange, instead of one for each array
-    return restore(jax.lax.pmean(flat, axis_name))
+    return jax.lax.pmean(tree, axis_name) if axis_name else tree
 
 
 def _split(samples: Any, parts: int) -> Any:

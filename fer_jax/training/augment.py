@@ -1,6 +1,7 @@
 """Random changes to the training images, made on the device from one key a sample."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -81,8 +82,9 @@ def _repaint(image: Array, colour: Array) -> Array:
     """Paints over whatever has a corner's colour, so that the backdrop no longer tells the class."""
     pixels = image.astype(jnp.float32)
     corners = [pixels[row, column] for row in (0, -1) for column in (0, -1)]
-    distance = jnp.stack([jnp.square(pixels - corner).sum(-1, keepdims=True) for corner in corners]).min(0)
-    return jnp.where(distance < BACKDROP_TOLERANCE**2, colour, pixels)
+    # Written out, since on a CPU XLA is many times slower at reducing so short an axis.
+    distances = [sum(jnp.unstack(jnp.square(pixels - corner), axis=-1)) for corner in corners]
+    return jnp.where(functools.reduce(jnp.minimum, distances)[..., None] < BACKDROP_TOLERANCE**2, colour, pixels)
 
 
 def _rectangle(size: int, draws: Array) -> Array:

@@ -1,9 +1,10 @@
 """TensorBoard events."""
 
 import contextlib
+import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ class Events:
 
     def __init__(self, folder: Path, done: int) -> None:
         # Not SummaryWriter: its thread dies on a full disk, and the training then waits for it forever.
-        from tensorboardX.event_file_writer import EventsWriter
+        with _without_pytorch():
+            from tensorboardX.event_file_writer import EventsWriter
 
         self._folder, self._staging = folder, tempfile.TemporaryDirectory()
         self._uploaded: dict[Path, int] = {}
@@ -42,3 +44,14 @@ class Events:
                 with contextlib.suppress(Exception):  # a bucket's client has errors of its own; the next epoch retries
                     files.upload(file, self._folder / file.relative_to(self._staging.name).as_posix())
                     self._uploaded[file] = file.stat().st_size
+
+
+@contextlib.contextmanager
+def _without_pytorch() -> Iterator[None]:
+    """Where it is installed, tensorboardX would import it for a type annotation, which takes two seconds."""
+    hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if hidden:
+            del sys.modules["torch"]

@@ -15,7 +15,10 @@ from fer_jax.training.parameters import map_by_path
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
-    """Called with the schedule's factor, it gives the Optax optimiser at that multiple of its learning rates."""
+    """Called with the schedule's factor, it gives the Optax optimiser at that multiple of its learning rates.
+
+    Devices along `axis_name` must give it the same gradients, and may share its work.
+    """
 
     name: str
     learning_rate: float
@@ -29,8 +32,8 @@ class Optimizer:
     rates: Mapping[str, float]  # each parameter's factor
     dsd_phases: list[tuple[int, Sparsity]]  # empty, unless a phase is sparse
 
-    def __call__(self, factor: Array | float) -> optax.GradientTransformation:
-        plain = self._named(factor)
+    def __call__(self, factor: Array | float, axis_name: Any = None) -> optax.GradientTransformation:
+        plain = self._named(factor, axis_name)
 
         def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
             if self.clip:
@@ -41,7 +44,7 @@ class Optimizer:
         whole = optax.GradientTransformation(plain.init, update)
         return dsd(whole, self.dsd_phases) if self.dsd_phases else whole
 
-    def _named(self, factor: Array | float) -> optax.GradientTransformation:
+    def _named(self, factor: Array | float, axis_name: Any) -> optax.GradientTransformation:
         rate = self.learning_rate * factor
 
         def descend(direction: optax.GradientTransformation) -> optax.GradientTransformation:
@@ -53,7 +56,8 @@ class Optimizer:
             return "muon" if path in self.kernels and array.ndim == 4 else "adam"
 
         if self.name == "muon":
-            for_convolutions = muon(self.muon_rate * factor, self.momentum, self.normalised, self.weight_decay * rate)
+            decay = self.weight_decay * rate
+            for_convolutions = muon(self.muon_rate * factor, self.momentum, self.normalised, decay, axis_name)
             parts = {"muon": for_convolutions, "adam": descend(optax.scale_by_adam())}
             return optax.partition(parts, functools.partial(map_by_path, group))
         directions = {

@@ -1,6 +1,7 @@
 """The recipe: all of a training run that stays the same from step to step, read from its config."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -33,16 +34,21 @@ class Recipe:
     loss: Loss
     optimizer: Optimizer
     schedule: Schedule
-    precision: str  # of the products
+    wanted_precision: str  # of the products, or "auto"
     micro_batch: int | None
     average: float  # the decay of the weights' moving average, or 0 for none
     frozen: tuple[str, ...]  # how the paths of frozen parameters start
     frozen_output: str | None  # a named output that only frozen layers lead to, and that can be computed once
-    frozen_precision: str  # in which that is computed
+    frozen_in_int8: bool  # whether that is computed in int8
 
     @property
     def inputs(self) -> Inputs:
         return self.model.inputs
+
+    @functools.cached_property
+    def precision(self) -> str:
+        """Found out late, since on a new machine it has to wait for the check of the kernels."""
+        return kernels.best_precision() if self.wanted_precision == "auto" else self.wanted_precision
 
     def forward(
         self, variables: Tree, x: Array, training: TrainingPass | None = None, past_frozen: bool = False
@@ -76,6 +82,7 @@ def create_recipe(
     loss: Callable[..., Any] | None = None,
 ) -> Recipe:
     """`model` and `loss` take the place of the config's. All that could be refused is refused here."""
+    kernels.prepare()
     train, built = config.train, build(config, num_classes, model)
     chosen_loss, augmentation = Loss.choose(loss or train.loss, train.label_smoothing), Augmentation(**config.augment)
     anatomy, frozen = built.anatomy, config.model.frozen
@@ -87,7 +94,6 @@ def create_recipe(
 
     phases = parse_phases(config.dsd.phases, train.epochs * steps_per_epoch)
     same_every_epoch = augmentation.only_flips and not train.rotated_copies and not chosen_loss.takes_outputs
-    precision = kernels.best_precision() if train.precision == "auto" else train.precision
     return Recipe(
         model=built,
         augmentation=augmentation,
@@ -96,8 +102,8 @@ def create_recipe(
         schedule=Schedule(
             train.schedule, steps_per_epoch, phases, train.warmup, config.dsd.restart, train.patience, train.drop
         ),
-        precision=precision,
-        frozen_precision="int8" if config.model.precision == "int8" else precision,
+        wanted_precision=train.precision,
+        frozen_in_int8=config.model.precision == "int8",
         micro_batch=train.micro_batch,
         average=train.average,
         frozen=frozen,

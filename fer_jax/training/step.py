@@ -44,9 +44,9 @@ def train_step(state: TrainState, batch: Batch, axis_name: Any = None) -> tuple[
 
     # Batch statistics are those of one micro-batch, so devices need to share them only if they share it.
     size = micro_batch_size(total, recipe.micro_batch)
-    size, shared_axis = (size, None) if count % size == 0 else (count, axis_name)
+    size, shared_axis = (size, None) if count % size == 0 else (count, _sharing(axis_name, size / count))
     trained, frozen = split(state.params, recipe.frozen)
-    own = devices.vary(trained, axis_name) if axis_name else trained
+    own = devices.vary(trained, *jax.tree.leaves(axis_name))
     parts, pixels = count // size, size * recipe.inputs.network_size**2
     at_once = 1 if kernels.tuned() else devices.largest_divisor(parts, PIXELS_AT_ONCE // pixels)
 
@@ -60,7 +60,7 @@ def train_step(state: TrainState, batch: Batch, axis_name: Any = None) -> tuple[
     statistics = jax.tree.map(lambda old, change: (old + change).astype(old.dtype), _statistics(state), drift)
 
     factor = recipe.schedule.factor(state.step, state.drops)
-    updates, opt_state = recipe.optimizer(factor).update(gradients, state.opt_state, trained)
+    updates, opt_state = recipe.optimizer(factor, axis_name).update(gradients, state.opt_state, trained)
     trained = optax.apply_updates(trained, updates)
     average = _moving_average(state, {"params": trained, **statistics}, opt_state) if recipe.average else {}
     state = state.with_variables({"params": merge(frozen, trained), **statistics})
@@ -74,6 +74,12 @@ def eval_step(state: TrainState, batch: Batch, axis_name: Any = None) -> Metrics
     logits, outputs, _ = recipe.forward(state.averaged_variables, recipe.inputs(batch["image"]))
     metrics = _metrics(recipe.loss, logits, outputs, [(jnp.asarray(batch["label"]), batch.get("weight", 1))])
     return {**mean_over_devices(metrics, axis_name), "logits": logits}
+
+
+def _sharing(axis_name: Any, devices_needed: float) -> Any:
+    """The axis along which one micro-batch is spread: the last of several if it has that length, or else all."""
+    last = axis_name[-1] if isinstance(axis_name, tuple) else axis_name
+    return last if jax.lax.axis_size(last) == devices_needed else axis_name
 
 
 def _loss(params: Tree, samples: Batch, state: TrainState, axis_name: Any) -> tuple[Array, Any]:

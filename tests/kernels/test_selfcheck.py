@@ -16,7 +16,8 @@ def unchecked(tmp_path, monkeypatch):
 
     def start(program):
         monkeypatch.setattr(selfcheck, "COMMAND", [sys.executable, "-c", program])
-        monkeypatch.setattr(selfcheck, "passes", functools.cache(selfcheck.passes.__wrapped__))
+        for name in "begin", "passes":
+            monkeypatch.setattr(selfcheck, name, functools.cache(getattr(selfcheck, name).__wrapped__))
 
     return start
 

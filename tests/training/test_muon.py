@@ -1,10 +1,21 @@
+import jax
 import numpy as np
 import pytest
+from jax.sharding import PartitionSpec as P
 
+from fer_jax.runtime import devices
 from fer_jax.training.muon import muon, orthogonalise
 
 
-def test_it_applies_the_polynomial_to_each_singular_value():
+def on_two_devices(matrices):
+    shared = jax.shard_map(
+        lambda each: orthogonalise(each, devices.AXIS), mesh=devices.mesh(), in_specs=P(), out_specs=P()
+    )
+    return jax.jit(shared)(matrices)
+
+
+@pytest.mark.parametrize("orthogonalise", [jax.jit(orthogonalise), on_two_devices])
+def test_it_applies_the_polynomial_to_each_singular_value(orthogonalise):
     rng = np.random.default_rng(0)
     matrices = [np.float32(rng.normal(size=shape)) for shape in [(144, 48), (9, 16), (32, 32), (48, 60), (432, 48)]]
     for matrix, result in zip(matrices, orthogonalise(matrices), strict=True):
