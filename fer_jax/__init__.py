@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from fer_jax.data import load_dataset as load_dataset
     from fer_jax.errors import DivergedError as DivergedError
     from fer_jax.errors import InputError as InputError
+    from fer_jax.experiment.evaluate import evaluate as evaluate
     from fer_jax.experiment.run import run as run
     from fer_jax.features.words import BagOfVisualWords as BagOfVisualWords
     from fer_jax.heads.local_svc import LocalSVC as LocalSVC
-    from fer_jax.inference.evaluation import evaluate as evaluate
     from fer_jax.inference.export import export as export
     from fer_jax.inference.model import load as load
     from fer_jax.inference.predict import predict as predict
@@ -38,7 +38,7 @@ _HOMES = {
     "create_state": "training.state",
     "dsd": "training.dsd",
     "eval_step": "training.step",
-    "evaluate": "inference.evaluation",
+    "evaluate": "experiment.evaluate",
     "export": "inference.export",
     "from_arrays": "data",
     "join_hosts": "runtime.hosts",

@@ -38,10 +38,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+class _Parser(argparse.ArgumentParser):
+    def format_help(self) -> str:
+        if self.get_default("command") is not commands.train:
+            return super().format_help()
+        from fer_jax.cli import presets  # only now, so that no other command waits for the config's libraries
+
+        return f"{super().format_help()}\n{presets.describe()}"
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "fer-jax", description="Facial expression recognition and small-image classification."
-    )
+    parser = _Parser("fer-jax", description="Facial expression recognition and small-image classification.")
     parser.add_argument("--version", action="version", version=f"fer-jax {fer_jax.__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -74,18 +81,25 @@ def _parser() -> argparse.ArgumentParser:
     several.add_argument("--coordinator", metavar="NAME:PORT", help="the first host, and a free port on it")
     several.add_argument("--hosts", type=int, metavar="N", help="how many there are; 1 trains alone, even in a cluster")
     several.add_argument("--host-index", type=int, metavar="I", help="this one's, from 0")
-    train.epilog = "Set any config field as in --config.data.path=fer2013.csv or --config.train.epochs=20."
     audit = add(commands.audit, data=True, json=True)
     audit.add_argument("--pairs", metavar="FILE", help="also draw a sheet of the near copies, as .png or .html")
-    add(commands.evaluate, model=True, data=True, json=True)
+    evaluate = add(commands.evaluate, model=True, data=True, json=True)
+    evaluate.add_argument("--shared-classes", action="store_true", help="choose only among the classes that both have")
+    evaluate.add_argument("--classes", metavar="A,B,...", help="score only these classes, and choose among them")
+    evaluate.add_argument("--workdir", metavar="FOLDER", help="also write results, predictions and a report here")
+    evaluate.add_argument("--no-pictures", action="store_true", help="keep the data's images out of that report")
     add(commands.features, model=True, data=True).add_argument("out", metavar="OUT.npz")
     predict.add_arguments(add(predict.predict, model=True))
     export = add(commands.export)
     export.add_argument("run", metavar="RUN", help="a finished run's folder, or bundled")
     export.add_argument("out", metavar="OUT.onnx")
     compare = add(commands.compare)
-    compare.add_argument("runs", nargs="+", metavar="RUN_OR_SWEEP")
+    compare.add_argument("runs", nargs="+", metavar="FOLDER", help="that of a run, a sweep or an evaluation")
     compare.add_argument("--format", choices=["text", "markdown", "csv", "latex"], default="text")
+    compare.add_argument("--columns", metavar="A,B,...", help="those to keep, such as 'test,macro F1,p'")
+    compare.add_argument("--keep-order", action="store_true", help="do not rank, and test each row against the first")
+    compare.add_argument("--group-seeds", action="store_true", help="one row for the folders that differ only in seed")
+    compare.add_argument("--by-data", action="store_true", help="a row for each model, a column for each data set")
     return parser
 
 

@@ -17,6 +17,7 @@ Command = Callable[[Namespace], str | Iterator[str]]
 def train(options: Namespace) -> str:
     """Train, score and save a model. The same command resumes an interrupted run."""
     from fer_jax.config import override
+    from fer_jax.report.compare import without_fields
     from fer_jax.report.tables import as_text
     from fer_jax.report.text import describe_run
     from fer_jax.runtime import files, hosts
@@ -38,7 +39,8 @@ def train(options: Namespace) -> str:
     if not hosts.leads():
         return f"Host 0 has written the results to {folder}"
     if "table" in results:
-        return "\n".join([as_text(results["table"]), "", *results["notes"], f"Report: {folder / 'report.html'}"])
+        table = as_text(without_fields(results["table"]))
+        return "\n".join([table, "", *results["notes"], f"Report: {folder / 'report.html'}"])
     plots = ", ".join(str(path) for path in sorted(folder.glob("*.png")))
     return f"{describe_run(results)}\nPlots: {plots}\nReport: {folder / 'report.html'}"
 
@@ -60,9 +62,16 @@ def evaluate(options: Namespace) -> str:
     """Score a model on a data set's test split, or on all of it if it has none."""
     fer_jax.setup()
     from fer_jax.report.text import describe_evaluation
+    from fer_jax.runtime import files
 
-    score = fer_jax.evaluate(options.model, options.data, code=options.code, **_reading(options))
-    return json.dumps(score, indent=1) if options.json else describe_evaluation(score)
+    wanted = {name: getattr(options, name) for name in ("workdir", "shared_classes", "classes", "code")}
+    score = fer_jax.evaluate(
+        options.model, options.data, pictures=not options.no_pictures, **wanted, **_reading(options)
+    )
+    if options.json:
+        return json.dumps(score, indent=1)
+    report = [] if options.workdir is None else [f"Report: {files.locate(options.workdir) / 'report.html'}"]
+    return "\n\n".join([describe_evaluation(score), *report])
 
 
 def export(options: Namespace) -> str:
@@ -72,11 +81,12 @@ def export(options: Namespace) -> str:
 
 
 def compare(options: Namespace) -> str:
-    """Rank finished runs, with intervals, cost, their differences in config, and a paired test."""
+    """Rank runs, sweeps and evaluations, with intervals, cost, differences in config, and a paired test."""
     from fer_jax.report.compare import compare
     from fer_jax.report.tables import FORMATS
 
-    table, notes = compare(options.runs)
+    wanted = {name: getattr(options, name) for name in ("columns", "keep_order", "group_seeds", "by_data")}
+    table, notes = compare(options.runs, **wanted)
     print(*notes, sep="\n", file=sys.stderr)
     return FORMATS[options.format](table)
 

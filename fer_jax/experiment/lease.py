@@ -2,6 +2,7 @@
 
 import _thread
 import logging
+import re
 import threading
 import time
 import uuid
@@ -18,6 +19,24 @@ logger = logging.getLogger(__name__)
 
 LOCK = ".lock"
 RENEWAL_SECONDS = 10.0
+
+
+def other_files(folder: Path) -> list[str]:
+    """The names that keep a folder from counting as empty.
+
+    A launch that was killed before it had recorded what it is leaves the lock, and perhaps a draft of that record.
+    """
+    litter = LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"
+    names = (entry.name for entry in folder.iterdir() if entry.name not in litter)
+    return sorted(name for name in names if not re.fullmatch(r"\.\d+\.(config|evaluation)\.json", name))
+
+
+def create_and_hold(folder: Path) -> AbstractContextManager[object]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return hold(folder)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror}") from None
 
 
 def hold(folder: Path) -> AbstractContextManager[object]:

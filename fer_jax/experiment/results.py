@@ -14,6 +14,7 @@ from fer_jax.experiment.outcome import Outcome
 from fer_jax.experiment.scoring import Predictions
 from fer_jax.report.figures import draw_figures
 from fer_jax.report.page import write_run_page
+from fer_jax.report.suspects import write_suspects
 from fer_jax.runtime import devices
 
 
@@ -65,6 +66,8 @@ def write_report(config: ConfigDict, experiment: Experiment, folder: Path, resul
     dataset = experiment.dataset
     shown = config.report.pictures and dataset.has_images
     draw_figures(results, folder)
+    if results["folds"] and "test" in experiment.held_out:  # so each sample has been judged by a model that lacked it
+        write_suspects(folder, dataset.samples.ids, dataset.classes)
     augmented = (
         pictures.augmented(config, dataset, experiment.plan.folds[0].train) if shown and results["history"] else None
     )

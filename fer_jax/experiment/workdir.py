@@ -33,8 +33,7 @@ def check(folder: Path, config: ConfigDict, dataset: Source | None = None, origi
     try:
         stored_data = files.read_json(folder / "config.json")["data_fingerprint"]
     except (InputError, KeyError) as error:
-        names = sorted(entry.name for entry in folder.iterdir() if not _is_ours_or_litter(entry.name))
-        if names:
+        if names := lease.other_files(folder):
             cause = f" ({error})" if "config.json" in names and isinstance(error, InputError) else ""
             raise InputError(
                 f"{folder} holds other files, such as {names[0]}{cause}: choose a new or empty --workdir"
@@ -66,12 +65,7 @@ def claimed(
 ) -> Iterator[None]:
     """Holds the folder for this run, and records what the run is."""
     check(folder, config, dataset, origin)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = lease.hold(folder)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be written: {error.strerror}") from None
-    with lock:
+    with lease.create_and_hold(folder):
         check(folder, config, dataset, origin)  # another launch may have come and gone in between
         files.remove_drafts(folder)
         if (folder / "config.json").exists():  # what the run began with stays on record
@@ -85,10 +79,3 @@ def claimed(
 
 def _only_moved(before: str | None, now: str | None) -> bool:
     return without_folder(before or "") == without_folder(now or "")
-
-
-def _is_ours_or_litter(name: str) -> bool:
-    """A launch that was killed before it had stored its config leaves the lock, and perhaps a draft."""
-    return name in (lease.LOCK, ".DS_Store", "Thumbs.db", "desktop.ini") or (
-        name.startswith(".") and name.endswith(".config.json")
-    )

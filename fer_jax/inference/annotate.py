@@ -37,10 +37,19 @@ class Annotator:
             video.close()
 
 
-def _caption(face: Mapping[str, Any]) -> str:
+def _caption(face: Mapping[str, Any], size: int) -> tuple[str, Any]:
+    """Its text and font. A class whose name no installed font can draw goes by its number."""
+    name, font = face["label"], ImageFont.load_default(size)
+    if not name.isascii():
+        from fer_jax.runtime.fonts import fonts_for  # Matplotlib is slow to import
+
+        if (fonts := fonts_for(name)).missing:
+            name = f"class {list(face['probabilities']).index(name) + 1}"
+        else:
+            font = ImageFont.truetype(fonts.paths[-1], size)
     track = "" if face["track"] is None else f"#{face['track']} "
     doubt = ", unfamiliar" if face["unfamiliar"] else ""
-    return f"{track}{face['label']} {face['probabilities'][face['label']]:.0%}{doubt}"
+    return f"{track}{name} {face['probabilities'][face['label']]:.0%}{doubt}", font
 
 
 def _drawn(image: np.ndarray, faces: Sequence[Mapping[str, Any]]) -> Image.Image:
@@ -54,7 +63,7 @@ def _drawn(image: np.ndarray, faces: Sequence[Mapping[str, Any]]) -> Image.Image
             picture.paste((255, 40, 0), (x, y), heat.resize((width, height), Image.Resampling.BICUBIC))
         colour = GREY if face["unfamiliar"] else BLUE
         pen.rectangle((x, y, x + width - 1, y + height - 1), outline=colour, width=line)
-        text, font = _caption(face), ImageFont.load_default(7 * line)
+        text, font = _caption(face, 7 * line)
         across, down = font.getlength(text) + 2 * line, 9 * line
         left, top = max(min(x, picture.width - across), 0), max(y - down, 0)
         pen.rectangle((left, top, left + across, top + down), fill=colour)

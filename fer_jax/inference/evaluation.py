@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from fer_jax.data import Dataset, Source, read, resized
 from fer_jax.data.classes import match
 from fer_jax.data.faces import are_expressions, with_faces
 from fer_jax.errors import InputError
-from fer_jax.inference.model import Location, Model, load
+from fer_jax.inference.model import Location, Model
 from fer_jax.metrics import score
 from fer_jax.runtime import files
 
@@ -65,71 +66,109 @@ def _as_source(dataset: Dataset) -> Source:
     return Source("the data set", "", dataset.classes, test, {"test": np.arange(len(test))}, dataset.notes)
 
 
-def evaluate(
-    model: Model | Location | None,
-    data: Data,
-    *,
-    votes: Location | None = None,
-    layout: str | None = None,
-    labels: Any = None,
-    faces: str | None = None,
-    code: Any = None,
-) -> dict[str, Any]:
-    """The score on the data's test split, or on all of it if it has none. Classes are matched by name.
-
-    `model` is a run's folder, a loaded model, or None for the bundled one, and `code` is that of `load`. `data` is a
-    path, with `votes`, `layout` and `labels` as for `load_dataset`, or what that or `from_arrays` returns.
-    Faces are cut from whole photos as they were for training, unless `faces` says otherwise.
-    """
-    model = model if isinstance(model, Model) else load(model, code)
-    return _score(model, read_for(model, data, votes, faces, layout=layout, labels=labels))
+@dataclasses.dataclass(frozen=True, eq=False)
+class Evaluation:
+    score: dict[str, Any]
+    source: Source
+    rows: np.ndarray  # those of the source that were scored
+    labels: np.ndarray  # indices into the score's classes
+    probabilities: np.ndarray
 
 
-def _score(model: Model, source: Source) -> dict[str, Any]:
-    split = "test" if "test" in source.splits else "all"
-    rows = source.splits.get("test", np.arange(len(source.samples)))
-    labelled = rows[source.samples.labels[rows] >= 0]
+def score_on(
+    model: Model, source: Source, shared_classes: bool = False, classes: Sequence[str] | None = None
+) -> Evaluation:
+    """Scores the test split, or else everything. The options are those of `fer_jax.evaluate`."""
+    split, every = "test" if "test" in source.splits else "all", source.samples.labels
+    candidates = source.splits.get("test", np.arange(len(source.samples)))
+    labelled = candidates[every[candidates] >= 0]
     if not len(labelled):
         raise InputError(
             f"{source.path} has no labels{' in its test split' * (split == 'test')}, so it cannot be scored"
         )
-    in_model, labels = match(source.classes, model.classes), source.samples.labels[labelled]
-    counts = np.bincount(labels, minlength=len(source.classes))
-    unknown = {
-        name: int(count)
-        for name, count, index in zip(source.classes, counts, in_model, strict=True)
-        if count and index < 0
-    }
-    scored = labelled[in_model[labels] >= 0]
-    samples = source.samples.take(scored)
-    if not len(samples):
+    in_model = match(source.classes, model.classes)
+    counts = np.bincount(every[labelled], minlength=len(source.classes))
+    unknown = {source.classes[i]: int(counts[i]) for i in np.flatnonzero((counts > 0) & (in_model < 0))}
+    if sum(unknown.values()) == len(labelled):
         raise InputError(
             f"the model knows none of the classes in {source.path} ({', '.join(unknown)}), "
             f"only {', '.join(model.classes)}"
         )
+    shared = np.setdiff1d(in_model[every[every >= 0]], -1)  # by any split, and not by the test labels alone
+    restricted = shared_classes or classes is not None
+    choices = _chosen(model, source, shared, classes) if restricted else np.arange(len(model.classes))
+    names = [model.classes[i] for i in choices]
+    if not len(rows := labelled[np.isin(in_model[every[labelled]], choices)]):
+        raise InputError(f"the test split of {source.path} has no images of {', '.join(names)}")
+    samples = source.samples.take(rows)
+    labels = np.searchsorted(choices, in_model[samples.labels])
 
     # Among all the data, since a training image that is at hand shows its copies more surely than its fingerprint.
-    seen, notes = model.seen.covers(source.samples)[scored], list(source.notes)
-    if len(labelled) < len(rows):
-        notes.append(f"{len(rows) - len(labelled):,} images have no label, and are left out.")
+    seen, notes = model.seen.covers(source.samples)[rows], list(source.notes)
+    chances, unfamiliar = model.assess(samples.images)
+    share = None if unfamiliar is None else float(unfamiliar.mean())
+    if len(labelled) < len(candidates):
+        notes.append(f"{len(candidates) - len(labelled):,} images have no label, and are left out.")
     if unknown:
         listed = ", ".join(f"{name} ({count:,} images)" for name, count in unknown.items())
         notes.append(f"The model does not know these classes, which are left out: {listed}.")
+    if others := len(labelled) - sum(unknown.values()) - len(rows):
+        notes.append(f"{others:,} images of other classes than those asked for are left out.")
+    if len(choices) < len(model.classes):
+        barred = ", ".join(name for name in model.classes if name not in names)
+        notes.append(f"The model chose among {len(choices)} of its {len(model.classes)} classes, without {barred}.")
+        chances = _among(chances, choices)
+    elif len(shared) > 1:
+        notes += _on_absent_classes(model.classes, shared, chances, labels)
     if seen.any():
         notes.append(f"The model has trained on {seen.sum():,} of these {len(seen):,} images, or on near copies.")
-    chances, unfamiliar = model.assess(samples.images)
-    predictions, share = chances.argmax(1), None if unfamiliar is None else float(unfamiliar.mean())
     if share and share >= MANY_UNFAMILIAR:
         notes.append(f"{share:.0%} of these images are unlike those that the model trained on, where 1% is usual.")
-    result = score(in_model[samples.labels], predictions, model.classes, groups=samples.groups, seen=seen)
-    return result | {
+    result = score(labels, chances.argmax(1), names, groups=samples.groups, seen=seen) | {
         "split": split,
-        "classes": model.classes,
+        "classes": names,
+        "shared_classes": restricted,
         "unknown_classes": unknown,
         "seen": int(seen.sum()),
         "unfamiliar": share,
         "notes": notes,
     }
+    return Evaluation(result, source, rows, labels, chances)
+
+
+def _chosen(model: Model, source: Source, shared: np.ndarray, classes: Sequence[str] | None) -> np.ndarray:
+    """The sorted indices of the model's classes that are `shared` and, if any are named, among those."""
+    both = f"the model and {source.path} share only {', '.join(model.classes[i] for i in shared)}"
+    if classes is not None:
+        named = match([str(name) for name in classes], model.classes)
+        if missing := [name for name, index in zip(classes, named, strict=True) if index not in shared]:
+            raise InputError(f"classes: {missing[0]!r} cannot be scored, since {both}")
+        if len(shared := np.unique(named)) < 2:
+            raise InputError("classes: name at least two, since a choice of one is always right")
+    if len(shared) < 2:
+        raise InputError(f"{both}, and a choice of one class is always right")
+    return shared
+
+
+def _among(chances: np.ndarray, choices: np.ndarray) -> np.ndarray:
+    """The probabilities, given that the class is one of `choices`."""
+    kept = np.maximum(chances[:, choices], np.finfo(chances.dtype).tiny)  # all may have been rounded to zero
+    return kept / kept.sum(1, keepdims=True)
+
+
+def _on_absent_classes(
+    classes: Sequence[str], shared: np.ndarray, chances: np.ndarray, labels: np.ndarray
+) -> list[str]:
+    """A note, if the model gave answers that no image of this data could have."""
+    predictions = chances.argmax(1)
+    if not len(absent := predictions[~np.isin(predictions, shared)]):
+        return []
+    accuracy = np.mean(shared[_among(chances, shared).argmax(1)] == labels)
+    return [
+        f"The data has no {' or '.join(classes[i] for i in np.unique(absent))}, which the model chose for "
+        f"{len(absent):,} of the {len(labels):,} images. With --shared-classes it chooses among the classes that "
+        f"both have, and scores {accuracy:.2%}."
+    ]
 
 
 def write_features(model: Model, source: Source, path: Path) -> None:

@@ -1,22 +1,15 @@
-"""Ranks finished runs, and tests whether their differences are real."""
+"""Ranks finished runs and evaluations, and tests whether their differences are real."""
 
-import dataclasses
 import os
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from fer_jax.config import flatten, stored_config
-from fer_jax.config.fields import UNIMPORTANT
-from fer_jax.config.text import spell
 from fer_jax.errors import InputError
 from fer_jax.metrics import holm, paired_test
-from fer_jax.report.heldout import HeldOut
-from fer_jax.report.tables import Table
-from fer_jax.report.text import interval, percent
-from fer_jax.runtime import files
+from fer_jax.report.by_data import table_by_data
+from fer_jax.report.rows import MEASURES, SPREAD, Row, read_rows, with_seeds_grouped
+from fer_jax.report.tables import Table, named_columns
 
 EXPLANATION = (
     "p is the chance of so large a difference from the first row by the luck of which samples were scored, "
@@ -24,111 +17,119 @@ EXPLANATION = (
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Entry:
-    """One row of a comparison: a run, or the runs of one config over several seeds."""
+def compare(
+    runs: Sequence[str | os.PathLike[str]],
+    *,
+    columns: Sequence[str] | str | None = None,
+    keep_order: bool = False,
+    group_seeds: bool = False,
+    by_data: bool = False,
+) -> tuple[Table, list[str]]:
+    """A table of runs, evaluations and the rows of sweeps: a header, then the best first. And notes on it.
 
-    name: str
-    folders: list[Path]
-    results: list[dict[str, Any]]
-
-    @classmethod
-    def of(cls, name: str, folders: list[Path]) -> "Entry":
-        for folder in folders:
-            if not ((folder / "results.json").exists() and (folder / "heldout").is_dir()):
-                raise InputError(f"{folder} is not the folder of one finished run")
-        return cls(name, folders, [files.read_json(folder / "results.json") for folder in folders])
-
-    @property
-    def splits(self) -> set[str]:
-        return set(self.results[0]["scores"][self.results[0]["head"]])
-
-    def figures(self, split: str, key: str) -> np.ndarray:
-        return np.array([run["scores"][run["head"]][split][key] for run in self.results], float)
-
-    def verdicts(self, split: str) -> tuple[list[tuple[int, str]], np.ndarray, np.ndarray]:
-        """In an order that any run on the same samples shares: what they are, how often right, and their groups."""
-        held_out = [HeldOut.load(folder, split) for folder in self.folders]
-        first, names = held_out[0], np.array(self.results[0]["classes"])[held_out[0].labels]
-        order = np.lexsort((names, first.hashes))
-        samples = list(zip(first.hashes[order].tolist(), names[order].tolist(), strict=True))
-        return samples, np.mean([run.right for run in held_out], axis=0)[order], first.groups[order]
-
-
-def compare(runs: Sequence[str | os.PathLike[str]]) -> tuple[Table, list[str]]:
-    """A table of the runs, and of the rows of any sweeps: a header, then the best first. And notes on it."""
+    `columns` names those to keep beside the rows' names. With `keep_order` the rows stay as given, so that each is
+    tested against the first. `group_seeds` makes one row of the folders that differ only in their seed, as a sweep's
+    always are. `by_data` gives a row for each model and a column for each data set, and ranks nothing.
+    """
     runs = [runs] if isinstance(runs, str | os.PathLike) else runs
-    entries = [entry for run in runs for entry in _entries(run)]
-    if not entries:
+    rows, left_out = read_rows(runs)
+    if not rows:
         raise InputError("compare needs the folder of at least one run")
-    split = _shared_split(entries)
-    if other := _on_other_samples(entries, split):
-        first, second = (
-            f"{len(each.verdicts(split)[0]):,}, {each.results[0]['protocol']}" for each in (entries[0], other)
-        )
+    if by_data:
+        table, notes = table_by_data(rows, columns, group_seeds)
+        return table, notes + left_out
+
+    split = _shared_split(rows)
+    if (other := _on_other_samples(rows, split)) and len(runs) > 1:
+        first, second = (f"{row.first.scores[split]['count']:,}, {row.first.protocol}" for row in (rows[0], other))
         raise InputError(
-            f"{entries[0].name} and {other.name} cannot be ranked: their {split} splits hold different images or "
-            f"labels ({first}, against {second}). To score both models on one data set, use fer-jax evaluate"
+            f"{rows[0].name} and {other.name} cannot be ranked: their {split} splits hold different images or "
+            f"labels ({first}, against {second}). To score both models on one data set, use fer-jax evaluate. "
+            "For a column for each data set, add --by-data"
         )
-    return _table(_ranked(entries, split), split, tested=True), [EXPLANATION]
+    grouped = rows if other else with_seeds_grouped(rows)
+    table, notes = _compared(grouped if group_seeds else rows, split, None if keep_order else split)
+    if split == "test" and not (keep_order or other) and any(row.of_sweep for row in rows):
+        notes.append("Ranked by test accuracy. To choose among a sweep's rows, go by validation.")
+    if len(grouped) < len(rows) and not group_seeds:
+        notes.append("Some rows differ only in their seed. --group-seeds gives their mean and standard deviation.")
+    if columns is not None:
+        places = [0, *(table[0].index(name) for name in named_columns(columns, table[0]) if name != table[0][0])]
+        table = [[line[place] for place in places] for line in table]
+    return table, [note for note in notes if note != EXPLANATION or "p" in table[0]] + left_out
 
 
-def compare_sweep(entries: list[Entry]) -> tuple[Table, list[str]]:
+def compare_sweep(rows: list[Row]) -> tuple[Table, list[str]]:
     """A sweep is there to choose from, so it is ranked on validation data."""
-    split = _shared_split(entries)
-    if _on_other_samples(entries, split):
-        return _table(entries, split, tested=False), ["The rows were scored on different samples, and are not ranked."]
-    notes = ["Ranked by validation accuracy.", EXPLANATION]
-    if entries[0].results[0]["folds"]:
+    split = _shared_split(rows)
+    table, notes = _compared(rows, split, "validation")
+    if _on_other_samples(rows, split):
+        return table, notes
+    if rows[0].first.results["folds"]:
         notes.append("One fold's validation rows are another's test rows, so the first row's test score is flattered.")
-    return _table(_ranked(entries, "validation"), split, tested=True), notes
+    return table, ["Ranked by validation accuracy.", *notes]
 
 
-def _entries(location: str | os.PathLike[str]) -> list[Entry]:
-    """A run is one row. A sweep has a row for each of its configs, over its seeds."""
-    name, folder = os.fspath(location), files.locate(location)
-    if (folder / "results.json").exists() and (rows := files.read_json(folder / "results.json").get("runs")):
-        return [Entry.of(f"{name}/{row}", [folder / run for run in runs]) for row, runs in rows.items()]
-    return [Entry.of(name, [folder])]
+def without_fields(table: Table) -> Table:
+    """A sweep's table without its config fields, which its rows' names spell out."""
+    end = table[0].index("TFLOP") + 1
+    return [line[:end] for line in table]
 
 
-def _shared_split(entries: list[Entry]) -> str:
-    return "test" if all("test" in entry.splits for entry in entries) else "validation"
+def _compared(rows: list[Row], split: str, ranked_by: str | None) -> tuple[Table, list[str]]:
+    notes = [SPREAD] * any(len(row.seeds) > 1 for row in rows)
+    if _on_other_samples(rows, split):
+        return _table(rows, split, False), [*notes, "The rows were scored on different samples, and are not ranked."]
+    if ranked_by:
+        rows = sorted(rows, key=lambda row: -row.figures(ranked_by, "accuracy").mean())
+    return _table(rows, split, True), [*notes, EXPLANATION]
 
 
-def _on_other_samples(entries: list[Entry], split: str) -> Entry | None:
-    samples = entries[0].verdicts(split)[0]
-    return next((entry for entry in entries[1:] if entry.verdicts(split)[0] != samples), None)
+def _shared_split(rows: list[Row]) -> str:
+    for split in "test", "validation":
+        if all(split in row.first.scores for row in rows):
+            return split
+    unscored = next(row for row in rows if "test" not in row.first.scores)
+    raise InputError(f"{unscored.name} has not scored its test split, so it cannot be ranked with an evaluation")
 
 
-def _ranked(entries: list[Entry], split: str) -> list[Entry]:
-    return sorted(entries, key=lambda entry: -entry.figures(split, "accuracy").mean())
+def _on_other_samples(rows: list[Row], split: str) -> Row | None:
+    samples = rows[0].first.verdicts[split].samples
+    return next((row for row in rows[1:] if row.first.verdicts[split].samples != samples), None)
 
 
-def _table(entries: list[Entry], split: str, tested: bool) -> Table:
-    def accuracy(entry: Entry, split: str) -> str:
-        by_seed = entry.figures(split, "accuracy")
-        return percent(by_seed.mean()) + (f" ± {100 * by_seed.std(ddof=1):.2f}" if len(by_seed) > 1 else "")
-
-    def unseen(entry: Entry) -> str:
-        mean = entry.figures(split, "accuracy_unseen").mean()
-        return percent(None if np.isnan(mean) else mean)
-
-    columns = {"run": [entry.name for entry in entries]}
-    columns |= {name: [accuracy(entry, name) for entry in entries] for name in ("validation", split)}
-    columns["95% interval"] = [interval(*entry.figures(split, "interval").mean(0)) for entry in entries]
-    columns["unseen"] = [unseen(entry) for entry in entries]
+def _table(rows: list[Row], split: str, tested: bool) -> Table:
+    columns = {"run": [row.name for row in rows]}
+    if any(len(row.seeds) > 1 for row in rows):
+        columns["seeds"] = [str(len(row.seeds)) for row in rows]
+    has_runs = any(row.first.is_run for row in rows)
+    for name in ["validation"] * has_runs + [split]:
+        columns[name] = [row.cell(name, "accuracy") for row in rows]
+    for name, key in ({"95% interval": "interval"} | MEASURES).items():
+        columns[name] = [row.cell(split, key) for row in rows]
     if tested:
-        (_, best, groups), *others = (entry.verdicts(split) for entry in entries)
-        chances = holm([paired_test(best, right, groups) for _, right, _ in others])
-        columns["difference"] = ["", *(f"{100 * (right.mean() - best.mean()):+.2f}" for _, right, _ in others)]
+        (first, *others), groups = (row.right(split) for row in rows), rows[0].first.verdicts[split].groups
+        chances = holm([paired_test(first, right, groups) for right in others])
+        columns["difference"] = ["", *(f"{100 * (right.mean() - first.mean()):+.2f}" for right in others)]
         columns["p"] = ["", *(f"{chance:.3f}" if chance >= 0.001 else "<0.001" for chance in chances)]
-    columns["seconds"] = [f"{np.mean([sum(run['seconds'].values()) for run in e.results]):.0f}" for e in entries]
-    columns["TFLOP"] = [f"{entry.results[0]['flops'] / 1e12:,.1f}" for entry in entries]
-
-    configs = [flatten(stored_config(entry.folders[0])) for entry in entries]
-    for name in dict.fromkeys(name for config in configs for name in config):
-        values = [spell(name, config[name]) if name in config else "" for config in configs]  # an option may be unset
-        if name not in UNIMPORTANT and len(set(values)) > 1:
-            columns[name] = values
+    if has_runs:
+        columns["seconds"], columns["TFLOP"] = map(list, zip(*map(_cost, rows), strict=True))
+    columns |= _differing_settings(rows)
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def _cost(row: Row) -> tuple[str, str]:
+    if not row.first.is_run:
+        return "", ""
+    seconds = np.mean([sum(seed.results["seconds"].values()) for seed in row.seeds])
+    return f"{seconds:.0f}", f"{row.first.results['flops'] / 1e12:,.1f}"
+
+
+def _differing_settings(rows: list[Row]) -> dict[str, list[str]]:
+    """Runs are set against runs, and evaluations against evaluations. A network's option may be unset."""
+    columns = {}
+    for name, is_run in {name: row.first.is_run for row in rows for name in row.first.settings}.items():
+        cells = [",".join(dict.fromkeys(seed.settings.get(name, "") for seed in row.seeds)) for row in rows]
+        if len({cell for cell, row in zip(cells, rows, strict=True) if row.first.is_run == is_run}) > 1:
+            columns[name] = cells
+    return columns

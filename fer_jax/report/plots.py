@@ -1,21 +1,28 @@
 """Training curves, confusion matrices, calibration and pruning sensitivity. A path's suffix chooses the format."""
 
 import math
+import re
+import textwrap
+import warnings
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
+from fer_jax.report.tables import width
 from fer_jax.runtime.files import locate, replacing
+from fer_jax.runtime.fonts import fonts_for
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"  # told apart with any colour vision
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # for every text that holds a user's name
+SHORT_NAME, LINE = 14, 28  # in characters: a name that fits under a column, and a line of one beside a row
 
 
 def plot_curves(history: Sequence[Mapping[str, Any]], path: Path | str, title: str) -> None:
@@ -40,7 +47,11 @@ def plot_curves(history: Sequence[Mapping[str, Any]], path: Path | str, title: s
 
 
 def plot_confusion(confusion: ArrayLike, classes: Sequence[str], path: Path | str, title: str) -> None:
-    """Draws counts, with a row for each true class, as shares of their row."""
+    """Draws counts, with a row for each true class, as shares of their row.
+
+    Long names are wrapped or shortened, and the columns then go by number. So does a name that no installed font
+    can draw, except in an SVG, whose text is drawn by the reader's fonts.
+    """
     counts = np.asarray(confusion)
     totals = counts.sum(1)
     shares = counts / np.maximum(totals, 1)[:, None]
@@ -55,10 +66,17 @@ def plot_confusion(confusion: ArrayLike, classes: Sequence[str], path: Path | st
     figure.colorbar(
         image, axes.inset_axes((1.03, 0, 0.2 / side, 1)), format=PercentFormatter(1), label="Share of the row"
     )
+    fonts, as_text = fonts_for("".join(classes)), str(path).endswith(".svg")
+    names = [name if as_text or fonts.draws(name) else "" for name in classes]
     ticks = range(len(classes))
-    rows = [f"{name} ({total:,})" for name, total in zip(classes, totals, strict=True)]
-    axes.set_xticks(ticks, classes, rotation=45, ha="right", rotation_mode="anchor", size=font_size, **LITERAL)
-    axes.set_yticks(ticks, rows, size=font_size, **LITERAL)
+    style: dict[str, Any] = LITERAL | {"size": font_size, "family": [*fonts.families(), "sans-serif"]}
+    if all(0 < width(name) <= SHORT_NAME for name in names):
+        axes.set_xticks(ticks, names, rotation=45, ha="right", rotation_mode="anchor", **style)
+    else:
+        axes.set_xticks(ticks, [str(place + 1) for place in ticks], **style)
+        fitted = [_fitted(name, *((3, LINE) if roomy else (1, 3 * LINE // 2))) for name in names]
+        names = [f"{number}. {name}" if name else f"class {number}" for number, name in enumerate(fitted, 1)]
+    axes.set_yticks(ticks, [f"{name} ({total:,})" for name, total in zip(names, totals, strict=True)], **style)
     axes.set(xlabel="Predicted class", ylabel="True class (samples)")
     axes.set_title(title, **LITERAL)
     # A small cell has room for a whole percentage only, so one that would read 0 stays empty.
@@ -67,7 +85,10 @@ def plot_confusion(confusion: ArrayLike, classes: Sequence[str], path: Path | st
         text = f"{share:.1%}\n{counts[row, column]:,}" if roomy else f"{100 * share:.0f}"
         colour = "white" if share > 0.55 else "black"
         axes.text(column, row, text, ha="center", va="center", color=colour, size=font_size - 1)
-    _save(figure, path)
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        if as_text:
+            warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        _save(figure, path)
 
 
 def plot_calibration(
@@ -104,11 +125,23 @@ def plot_sensitivity(
         axes.plot(list(curve), list(curve.values()), color=BLUE, marker=".")
         if (rate := chosen.get(layer)) in curve:
             axes.plot(rate, curve[rate], "o", color=ORANGE, fillstyle="none", markersize=11, clip_on=False)
-        axes.set_title(layer, size="medium", **LITERAL)
+        axes.set_title(layer, size="medium", family=fonts_for(layer).families(), **LITERAL)
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         _lighten(axes)
     _save(figure, path)
+
+
+def _fitted(name: str, lines: int, columns: int) -> str:
+    """Wrapped, and without its middle if it is still too long: names often differ only at their ends."""
+    length = columns * len(name) // max(width(name), 1)  # of a line, in this name's characters
+    if len(name) > lines * length:
+        kept = (lines * length - 1) // 2
+        name = f"{name[:kept]}…{name[-kept:]}"
+    wrapper = textwrap.TextWrapper(max(length, 1))
+    wrapper.wordsep_re = re.compile(r"( +|(?<=[_/-])(?![_/-]))")  # a folder's name has underscores for spaces
+    wrapped = wrapper.wrap(name)
+    return "\n".join(wrapped if len(wrapped) <= lines else (name[i : i + length] for i in range(0, len(name), length)))
 
 
 def _shade_sparse_phases(axes: Axes, history: Sequence[Mapping[str, Any]]) -> None:

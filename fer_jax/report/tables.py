@@ -3,8 +3,10 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 
+from fer_jax.errors import InputError
 from fer_jax.runtime.spreadsheets import spreadsheet_text
 
 Table = Sequence[Sequence[str]]  # the first row is the header
@@ -14,9 +16,28 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[":
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 
+def width(text: str) -> int:
+    """In a terminal's columns, of which a Chinese character takes two, and an accent none."""
+    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+
+
+def named_columns(names: Sequence[str] | str, known: Sequence[str]) -> list[str]:
+    """The `known` columns that a user has named, in a list or with commas."""
+    spelt = {name.casefold(): name for name in known}
+    wanted = [name.strip() for name in (names.split(",") if isinstance(names, str) else names)]
+    if unknown := [name for name in wanted if name.casefold() not in spelt]:
+        raise InputError(f"columns: this table has no {unknown[0]!r}, only {', '.join(known)}")
+    return [spelt[name.casefold()] for name in wanted]
+
+
 def as_text(table: Table) -> str:
-    first, *rest = (max(map(len, column)) for column in zip(*table, strict=True))
-    return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]).rstrip() for row in table)
+    widths = [max(map(width, column)) for column in zip(*table, strict=True)]
+
+    def padded(cell: str, place: int) -> str:
+        space = " " * (widths[place] - width(cell))
+        return space + cell if place else cell + space
+
+    return "\n".join("  ".join(padded(cell, place) for place, cell in enumerate(row)).rstrip() for row in table)
 
 
 def as_markdown(table: Table) -> str:
@@ -33,7 +54,10 @@ def as_csv(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    header, *rows = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in table)
+    def escaped(cell: str) -> str:
+        return f"${cell}$" if re.fullmatch(r"[+-]\d+\.\d+", cell) else cell.translate(str.maketrans(_LATEX))
+
+    header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in table)
     columns = "l" + "r" * (len(table[0]) - 1)
     return "\n".join(
         [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]

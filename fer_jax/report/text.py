@@ -19,7 +19,7 @@ def describe_run(results: Results) -> str:
 
 
 def describe_evaluation(score: Score) -> str:
-    parts = "\n".join(score["notes"]), as_text(_scores({score["split"]: score})), as_text(class_table(score))
+    parts = "\n".join(score["notes"]), as_text(evaluation_table(score)), as_text(class_table(score))
     return "\n\n".join(filter(None, parts))
 
 
@@ -31,6 +31,16 @@ def headline(results: Results) -> tuple[str, Score]:
 def protocol(results: Results) -> str:
     counts = ", ".join(f"{count:,} {split}" for split, count in results["counts"].items())
     return f"{results['protocol']} ({counts})"
+
+
+def scored_images(score: Score) -> str:
+    """What an evaluation has scored."""
+    images = f"{score['count']:,} {'test ' * (score['split'] == 'test')}images"
+    return images + ", among shared classes" * score["shared_classes"]
+
+
+def evaluation_table(score: Score) -> Table:
+    return _scores({score["split"]: score})
 
 
 def score_table(results: Results) -> Table:

@@ -1,5 +1,6 @@
 import json
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -78,3 +79,16 @@ def test_features_are_written_with_labels_and_ids(command, finished, faces, tmp_
 
 def test_audit_prints_json(command, finished):
     assert json.loads(command("audit", finished.config.data.path, "--json")[1])["counts"] == finished.results["counts"]
+
+
+def test_help_lists_the_presets_and_fields_without_jax():
+    done = subprocess.run([LAUNCH[0], "-X", "importtime", LAUNCH[1], "--help"], capture_output=True, text=True)
+    assert all(f"\n  {file.stem} " in done.stdout for file in LAUNCH[1].parent.glob("configs/*.py"))
+    assert ".learning_rate" in done.stdout and "docs/configs.md" in done.stdout
+    assert re.search(r"\| +argparse\n", done.stderr) and not re.search(r"\| +jax\n", done.stderr)
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"fer-jax {fer_jax.__version__}\n"

@@ -11,9 +11,9 @@ import pytest
 import fer_jax
 from fer_jax import InputError
 from fer_jax.data.seen import Seen
+from fer_jax.experiment.evaluate import evaluate
 from fer_jax.features.network import NetworkExtractor
 from fer_jax.heads import Combiner, fit_head, fit_novelty_detector
-from fer_jax.inference.evaluation import evaluate
 from fer_jax.inference.explain import explanations
 from fer_jax.inference.model import Model, Weighted, load
 from fer_jax.models.contract import Network

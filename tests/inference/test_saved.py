@@ -12,10 +12,11 @@ import fer_jax
 from fer_jax import InputError
 from fer_jax.data import from_arrays
 from fer_jax.data.seen import Seen
+from fer_jax.experiment.evaluate import evaluate
 from fer_jax.features.extractor import EmbeddingsExtractor
 from fer_jax.features.network import NetworkExtractor
 from fer_jax.heads import fit_head
-from fer_jax.inference.evaluation import evaluate, write_features
+from fer_jax.inference.evaluation import write_features
 from fer_jax.inference.explain import explanations
 from fer_jax.inference.model import Model, load
 from fer_jax.models.contract import Network

@@ -12,6 +12,7 @@ NAMES = st.text("ab1 ,\"'=+-@|*_`[]()<>&~\\$#!", min_size=1, max_size=12).map(st
 
 def test_text_lines_up():
     assert as_text([["run", "score"], ["a", "7"]]) == "run  score\na        7"
+    assert as_text([["run", "score"], ["高兴", "7"]]) == "run   score\n高兴      7"
 
 
 @given(NAMES)
