@@ -1,5 +1,6 @@
 """Convolution in each device's fastest form."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Mapping
@@ -11,7 +12,8 @@ from jax import Array, lax
 
 from fer_jax import kernels
 from fer_jax.errors import InputError
-from fer_jax.kernels import choice, custom_call, depthwise, patches, vector, winograd
+from fer_jax.kernels import choice, conv_call, custom_call, depthwise, norm, patches, pool, storage, vector, winograd
+from fer_jax.kernels.problem import Epilogue, Problem
 from fer_jax.runtime import devices
 
 Padding = tuple[tuple[int, int], tuple[int, int]]  # (above, below), (left, right)
@@ -20,10 +22,11 @@ NHWC = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))  # wit
 FEW_INPUTS = 4  # channels, as only a network's first layer has
 
 
-def general(x: Array, kernel: Array, bias: Array | None, params: Mapping[str, Any], *, relu: bool, dtype: Any) -> Array:
-    """`lax.conv_general_dilated` with these `params`, then a bias on the last axis and a ReLU if they are wanted.
+def general(x: Array, kernel: Array, bias: Array, params: Mapping[str, Any], epilogue: Epilogue, dtype: Any) -> Any:
+    """`lax.conv_general_dilated` with these `params`, and then the epilogue on the last axis.
 
-    Products are computed in `dtype` where the device gains from it. On a CPU the result is float32.
+    Products are computed in `dtype` where the device gains from it, and the result may then have that type.
+    With moments it returns the result, its mean and its mean square.
     """
     strides, padding, groups = params["window_strides"], params["padding"], params["feature_group_count"]
     ours = kernels.tuned() and params["dimension_numbers"] == NHWC and params["lhs_dilation"] == (1, 1)
@@ -32,22 +35,32 @@ def general(x: Array, kernel: Array, bias: Array | None, params: Mapping[str, An
         and 1 < groups == x.shape[3] == kernel.shape[3]
         and depthwise.fits(kernel.shape, params["rhs_dilation"], padding)
     ):
-        bias = jnp.zeros(groups, jnp.float32) if bias is None else bias
-        y, bias = depthwise.conv(x, kernel, bias, strides, params["rhs_dilation"], padding), None
+        y = depthwise.conv(x, kernel, bias, strides, params["rhs_dilation"], padding)
+        epilogue = dataclasses.replace(epilogue, bias=False)
     elif (
         ours
         and (groups, params["rhs_dilation"], strides[1]) == (1, (1, 1), strides[0])
         and _fits(kernel, strides[0], padding)
     ):
-        return conv(x, kernel, bias, stride=strides[0], padding=padding, relu=relu, dtype=dtype)
+        outputs = _on_cpu(x, kernel, bias, strides[0], padding, epilogue, dtype)
+        return outputs if epilogue.moments else outputs[0]
     elif replaces_xla():
         y = patches.convolve(x.astype(jnp.float32), kernel.astype(jnp.float32), params)
     else:
         y = lax.conv_general_dilated_p.bind(
             x.astype(dtype), kernel.astype(dtype), **{**params, "preferred_element_type": None}
         )
-    y = y if bias is None else y + bias.astype(y.dtype)
-    return jax.nn.relu(y) if relu else y
+    outputs = _step_by_step(y, bias, epilogue)
+    return outputs if epilogue.moments else outputs[0]
+
+
+def _step_by_step(y: Array, bias: Array, epilogue: Epilogue) -> conv_call.Outputs:
+    y = y + bias.astype(y.dtype) if epilogue.bias else y
+    y = jax.nn.relu(y) if epilogue.relu else y
+    if epilogue.pool:
+        y = pool.max_pool(y) if epilogue.pool == "max" else pool.average_pool(y, 2)
+    mean, mean_square = norm.moments(y) if epilogue.moments else jnp.zeros((2, 0))
+    return y, mean, mean_square
 
 
 def replaces_xla() -> bool:
@@ -71,7 +84,7 @@ def conv(
     relu: bool = False,
     dtype: Any = jnp.float32,
 ) -> Array:
-    """Convolves NHWC images with an HWIO kernel, by Winograd's algorithm if it can. It pads by half the kernel."""
+    """Convolves NHWC images with an HWIO kernel, by our own kernels if it can. It pads by half the kernel."""
     if x.ndim != 4 or kernel.ndim != 4 or kernel.shape[2] != x.shape[3]:
         raise InputError(f"a kernel of shape {kernel.shape} (HWIO) does not fit images of shape {x.shape} (NHWC)")
     if bias is not None and bias.shape != kernel.shape[3:]:
@@ -83,35 +96,55 @@ def conv(
         raise InputError(
             f"the images are too small: a {size}×{size} convolution is left with {x.shape[1]} pixels a side"
         )
-    if not kernels.tuned() or not _fits(kernel, stride, pads):
-        y = lax.conv_general_dilated(x.astype(dtype), kernel.astype(dtype), (stride, stride), pads, None, None, NHWC)
-        y = y if bias is None else y + bias.astype(dtype)
-        return jax.nn.relu(y) if relu else y
+    epilogue, bias = Epilogue(bias is not None, relu), jnp.zeros(kernel.shape[3]) if bias is None else bias
+    if kernels.tuned() and _fits(kernel, stride, pads):
+        return _on_cpu(x, kernel, bias, stride, pads, epilogue, dtype)[0]
+    y = lax.conv_general_dilated(x.astype(dtype), kernel.astype(dtype), (stride, stride), pads, None, None, NHWC)
+    return _step_by_step(y, bias, epilogue)[0]
 
-    x, kernel, bias = custom_call.alike(x, kernel, jnp.zeros(kernel.shape[3]) if bias is None else bias)
-    even = all((side + sum(pad)) % 2 == 0 for side, pad in zip(x.shape[1:3], pads, strict=True))
-    if (size, stride) == (5, 1) and even and x.shape[3] <= FEW_INPUTS:
-        return _in_squares(x, kernel, bias, padding=pads, relu=relu, dtype=dtype)
+
+def _on_cpu(
+    x: Array, kernel: Array, bias: Array, stride: int, pads: Padding, epilogue: Epilogue, dtype: Any
+) -> conv_call.Outputs:
+    """Chooses the algorithm, and fills up the output channels to whole vectors."""
+    size, _, inputs, outputs = kernel.shape
+    more, dtype = -outputs % vector.processor().lanes, storage.held_as(dtype)
+    kernel, bias = _extend(kernel, more).astype(jnp.float32), _extend(bias, more).astype(jnp.float32)
+    by_winograd = functools.partial(_by_winograd, stride, pads, epilogue, dtype)
+    if inputs <= FEW_INPUTS and stride < size:
+        x, kernel, bias = custom_call.alike(x, kernel, bias)
+        problem = _problem(x, kernel, stride, pads, epilogue, dtype)
+        results = conv_call.convolve(conv_call.DIRECT, problem, x, kernel, bias, otherwise=by_winograd)
+    else:
+        results = by_winograd(storage.held(x), kernel, bias)
+    y, mean, mean_square = (each[..., :outputs] for each in results)
+    return y, mean, mean_square
+
+
+def _by_winograd(
+    stride: int, pads: Padding, epilogue: Epilogue, dtype: str, x: Array, kernel: Array, bias: Array
+) -> conv_call.Outputs:
+    lanes = vector.processor().lanes
     if stride > 1:
-        x = _fenced(x) if x.shape[3] <= FEW_INPUTS and x.size % vector.processor().lanes == 0 else x
+        x = _fenced(x) if x.shape[3] <= FEW_INPUTS and x.size % lanes == 0 and x.dtype == jnp.float32 else x
         x, kernel, pads = *_fold_stride(x, kernel, stride, pads), ((0, 0), (0, 0))
-    lanes, (inputs, outputs) = vector.processor().lanes, kernel.shape[2:]
-    more_inputs, more_outputs = -inputs % lanes if inputs > lanes else 0, -outputs % lanes
-    x, kernel, bias = (_extend(x, more_inputs), _extend(kernel, more_inputs, more_outputs), _extend(bias, more_outputs))
-    bfloat16 = jnp.dtype(dtype) == jnp.bfloat16 and vector.processor().bfloat16
-    return _convolve(x, kernel, bias, pads, bfloat16, relu)[..., :outputs]
+    more = -x.shape[3] % lanes
+    arrays = storage.alike(_extend(x, more), _extend(kernel, more, 0), bias)
+    problem = _problem(arrays[0], kernel, 1, pads, epilogue, dtype)
+    if not epilogue.pool or winograd.tile_side(problem) % 2 == 0:
+        return conv_call.convolve(conv_call.WINOGRAD, problem, *arrays)
+    problem = dataclasses.replace(problem, epilogue=Epilogue(epilogue.bias, epilogue.relu))
+    y = conv_call.convolve(conv_call.WINOGRAD, problem, *arrays)[0]
+    outputs = _step_by_step(y, bias, Epilogue(pool=epilogue.pool, moments=epilogue.moments))
+    y, mean, mean_square, _ = storage.alike(*outputs, y)
+    return y, mean, mean_square
 
 
-def _in_squares(x: Array, kernel: Array, bias: Array, **options: Any) -> Array:
-    """A 5×5 convolution as a 6×6 one of stride 2, which gives a 2×2 square of outputs at once.
-
-    Folded, that is 3×3. It takes as many products as Winograd's 5×5 and a quarter of the transforms, which are
-    most of the work where there are few inputs.
-    """
-    shifted = [jnp.pad(kernel, [(i, 1 - i), (j, 1 - j), (0, 0), (0, 0)]) for i in (0, 1) for j in (0, 1)]
-    y = conv(x, jnp.concatenate(shifted, -1), jnp.tile(bias, 4), stride=2, **options)
-    batch, down, across, _ = y.shape
-    return y.reshape(batch, down, across, 2, 2, -1).swapaxes(2, 3).reshape(batch, 2 * down, 2 * across, -1)
+def _problem(x: Array, kernel: Array, stride: int, pads: Padding, epilogue: Epilogue, dtype: str) -> Problem:
+    size = kernel.shape[0]
+    height, width = ((side + sum(pad) - size) // stride + 1 for side, pad in zip(x.shape[1:3], pads, strict=True))
+    output = (len(x), height, width, kernel.shape[3])
+    return Problem(x.shape, output, size, stride, (pads[0][0], pads[1][0]), x.dtype.name, dtype, epilogue)
 
 
 @jax.custom_vjp
@@ -130,7 +163,7 @@ def copy(code: vector.Code, words: int, source: vector.Pointer, target: vector.P
 
 def _extend(x: Array, *zeros: int) -> Array:
     """Appends zeros to the last axes."""
-    return jnp.pad(x, [(0, 0)] * (x.ndim - len(zeros)) + [(0, count) for count in zeros])
+    return jnp.pad(x, [(0, 0)] * (x.ndim - len(zeros)) + [(0, count) for count in zeros]) if any(zeros) else x
 
 
 def _fold_stride(x: Array, kernel: Array, stride: int, pads: Padding) -> tuple[Array, Array]:
@@ -140,47 +173,10 @@ def _fold_stride(x: Array, kernel: Array, stride: int, pads: Padding) -> tuple[A
     sides = list(zip(x.shape[1:3], pads, strict=True))
     down, across = cells = [(side + sum(pad) - size) // stride + taps for side, pad in sides]
     edges = [(pad[0], count * stride - pad[0] - side, 0) for count, (side, pad) in zip(cells, sides, strict=True)]
-    x = lax.pad(x, 0.0, [(0, 0, 0), *edges, (0, 0, 0)]).reshape(-1, down, stride, across, stride, inputs)
+    x = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *edges, (0, 0, 0)]).reshape(
+        -1, down, stride, across, stride, inputs
+    )
     x = x[:, :, :kept, :, :kept].swapaxes(2, 3).reshape(len(x), down, across, -1)
     kernel = _extend(kernel, taps * kept - size, taps * kept - size, 0, 0)
     kernel = kernel.reshape(taps, kept, taps, kept, inputs, outputs).swapaxes(1, 2)
     return x, kernel.reshape(taps, taps, -1, outputs)
-
-
-def _problem(x: Array, kernel: Array, pads: Padding, bfloat16: bool, relu: bool = False) -> winograd.Problem:
-    size = kernel.shape[0]
-    height, width = (side + sum(pad) - size + 1 for side, pad in zip(x.shape[1:3], pads, strict=True))
-    output = (len(x), height, width, kernel.shape[3])
-    return winograd.Problem(x.shape, output, size, (pads[0][0], pads[1][0]), bfloat16, relu)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5))
-def _convolve(x: Array, kernel: Array, bias: Array, pads: Padding, bfloat16: bool, relu: bool) -> Array:
-    problem = _problem(x, kernel, pads, bfloat16, relu)
-    return custom_call.call(winograd.convolve, problem, [x, kernel, bias], [problem.output])[0]
-
-
-def _forward(x: Array, kernel: Array, bias: Array, pads: Padding, bfloat16: bool, relu: bool) -> tuple[Array, Any]:
-    y = _convolve(x, kernel, bias, pads, bfloat16, relu)
-    return y, (x, kernel, y if relu else None)
-
-
-def _backward(pads: Padding, bfloat16: bool, relu: bool, saved: Any, cotangent: Array) -> tuple[Array, ...]:
-    x, kernel, y = saved
-    problem, shapes = _problem(x, kernel, pads, bfloat16), [kernel.shape, kernel.shape[3:]]
-    if relu:
-        cotangent, *gradients = custom_call.call(winograd.gradients, problem, [x, cotangent, y], [y.shape, *shapes])
-    else:
-        gradients = custom_call.call(winograd.gradients, problem, [x, cotangent], shapes)
-
-    # The input's gradient is the cotangent convolved with the kernel turned around.
-    reach, inputs = kernel.shape[0] - 1, kernel.shape[2]
-    kernel = _extend(kernel, -inputs % vector.processor().lanes, 0)
-    (turned,) = custom_call.call(winograd.turn_around, kernel.shape, [kernel], [kernel.swapaxes(2, 3).shape])
-    (above, below), (left, right) = pads
-    pads = (reach - above, reach - below), (reach - left, reach - right)
-    back = _convolve(cotangent, turned, jnp.zeros_like(turned[0, 0, 0]), pads, bfloat16, False)
-    return back[..., :inputs], *gradients
-
-
-_convolve.defvjp(_forward, _backward)

@@ -1,8 +1,7 @@
 """The matrices of Winograd's algorithm, and how a kernel applies one to a square of vectors."""
 
 import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,23 +41,28 @@ def transforms(tile: int, kernel: int) -> Transforms:
     return Transforms(*([np.linalg.solve(butterfly, matrix).round(12), butterfly] for matrix in matrices))
 
 
-def apply(transform: Transform, square: Sequence[Value]) -> list[Value]:
-    """`M square Mᵀ`, with the square's vectors listed row by row."""
+def apply(transform: Transform, square: Callable[[int], Value]) -> Iterator[Value]:
+    """`M square Mᵀ`, with the vectors of both numbered row by row.
+
+    It asks for each vector just before its use and yields each at once, since they do not all fit in the registers.
+    """
 
     def along(line: Sequence[Value]) -> Sequence[Value]:
         for factor in transform:
             line = [_combine(weights, line) for weights in factor]
         return line
 
-    side = math.isqrt(len(square))
-    columns = [along(square[j::side]) for j in range(side)]
-    return [value for row in zip(*columns, strict=True) for value in along(row)]
+    side = transform[0].shape[1]
+    columns = [along([square(i * side + j) for i in range(side)]) for j in range(side)]
+    for row in zip(*columns, strict=True):
+        yield from along(row)
 
 
 def _combine(weights: np.ndarray, values: Sequence[Value]) -> Value:
     """A weighted sum that skips zeros and starts with a weight of one, so that the rest are multiply-adds."""
     terms = [(float(weight), value) for weight, value in zip(weights, values, strict=True) if weight]
-    products = [value * weight for weight, value in sorted(terms, key=lambda term: term[0] != 1)]
+    terms.sort(key=lambda term: term[0] != 1)
+    products = [value if weight == 1 else value * weight for weight, value in terms]
     return sum(products[1:], products[0]) if products else values[0].code.constant(0.0)
 
 

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,26 +11,46 @@ from jax import Array
 
 from fer_jax import kernels
 from fer_jax.errors import InputError
-from fer_jax.kernels import activations, custom_call, vector
+from fer_jax.kernels import activations, custom_call, storage, vector
 from fer_jax.kernels.vector import AHEAD, Code, Pointer, Value
 
 
 def moments(x: Array) -> Array:
     """The mean and the mean square of each channel, stacked, in float32."""
     if _fits(x):
-        return _moments(*custom_call.alike(x))
+        return _moments(storage.held(x))
     return _plain_moments(x)
 
 
-def scale_and_activate(x: Array, scale: Array, shift: Array, activation: str | None) -> Array:
-    """`activation(x * scale + shift)`, with a scale and a shift for each channel."""
+def scale_and_activate(
+    x: Array,
+    scale: Array,
+    shift: Array,
+    activation: str | None,
+    before: Array | None = None,
+    after: Array | None = None,
+) -> Array:
+    """`activation(x * scale + shift + before) + after`, with a scale and a shift for each channel.
+
+    `before` and `after` are the shortcuts of residual blocks. Each has the shape of `x`, or is None.
+    """
     if activation not in activations.FUNCTIONS:
         raise InputError(f"the activation must be one of {list(activations.FUNCTIONS)}, not {activation!r}")
     if not scale.shape == shift.shape == x.shape[-1:]:
         raise InputError(f"a scale of shape {scale.shape} and a shift of shape {shift.shape} do not fit {x.shape}")
-    if _fits(x):
-        return _activate(*custom_call.alike(x, scale, shift), activation)
-    return _plain_activate(x, scale, shift, activation)
+    if any(each is not None and each.shape != x.shape for each in (before, after)):
+        raise InputError(f"a shortcut does not have the shape of its block's output, {x.shape}")
+    if not _fits(x):
+        if before is None:
+            y = _plain_activate(x, scale, shift, activation)
+        else:
+            y = activations.FUNCTIONS[activation](_plain_activate(x, scale, shift, None) + before)
+        return y if after is None else y + after
+    shortcuts = [each for each in (before, after) if each is not None]
+    dtype = storage.held_as(jnp.result_type(x, *shortcuts))
+    spec = _Activation(x.shape, dtype, activation, before is not None, after is not None)
+    maps = [jnp.asarray(each, dtype) for each in (x, *shortcuts)]
+    return _activate(spec, *storage.alike(jnp.asarray(scale, jnp.float32), jnp.asarray(shift, jnp.float32), *maps))
 
 
 # The backward pass computes these two again from `x`. Otherwise XLA keeps float32 copies of it in memory.
@@ -51,74 +71,90 @@ def _fits(x: Array) -> bool:
 
 @jax.custom_vjp
 def _moments(x: Array) -> Array:
-    return custom_call.call(sum_powers, x.shape, [x], [(2, x.shape[-1])])[0] * (x.shape[-1] / x.size)
+    return custom_call.call(sum_powers, (x.shape, x.dtype.name), [x], [(2, x.shape[-1])])[0] * (x.shape[-1] / x.size)
 
 
 def _moments_backward(x: Array, cotangent: Array) -> tuple[Array]:
     cotangent = cotangent * (x.shape[-1] / x.size)
-    return (cotangent[0] + 2 * cotangent[1] * x,)
+    return ((cotangent[0] + 2 * cotangent[1] * x).astype(x.dtype),)
 
 
 _moments.defvjp(lambda x: (_moments(x), x), _moments_backward)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
-def _activate(x: Array, scale: Array, shift: Array, activation: str | None) -> Array:
-    return custom_call.call(activate, (x.shape, activation), [x, scale, shift], [x.shape])[0]
+class _Activation(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+    name: str | None
+    before: bool  # whether a shortcut is added before the activation
+    after: bool
 
 
-def _activate_backward(activation: str | None, saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, ...]:
-    x, scale, _ = saved
-    shapes = [x.shape, (2, *scale.shape)]
-    back, sums = custom_call.call(activate_gradients, (x.shape, activation), [*saved, cotangent], shapes)
-    return back, sums[0], sums[1]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _activate(spec: _Activation, *arrays: Array) -> Array:
+    """`arrays` are the scale, the shift, x and any shortcuts."""
+    return custom_call.call(activate, spec, arrays, [jax.ShapeDtypeStruct(spec.shape, spec.dtype)])[0]
 
 
-_activate.defvjp(lambda *args: (_activate(*args), args[:3]), _activate_backward)
+def _activate_backward(spec: _Activation, saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, ...]:
+    maps = [jax.ShapeDtypeStruct(spec.shape, spec.dtype)] * (1 + spec.before)
+    gradients = custom_call.call(activate_gradients, spec, [*saved, cotangent], [spec.shape[-1:]] * 2 + maps)
+    return *gradients, *[cotangent] * spec.after
 
 
-def sum_powers(code: Code, shape: tuple[int, ...], x: Pointer, sums: Pointer) -> None:
-    for place, _, add in _summing(code, shape, sums):
-        value = (x + place).stream()
+_activate.defvjp(lambda spec, *arrays: (_activate(spec, *arrays), arrays[: 3 + spec.before]), _activate_backward)
+
+
+def sum_powers(code: Code, spec: tuple[tuple[int, ...], str], x: Pointer, sums: Pointer) -> None:
+    shape, dtype = spec
+    for place, _, add in _summing(code, shape, [sums, sums + shape[-1]]):
+        value = (x.to(dtype) + place).stream()
         add(value, value * value)
 
 
-def activate(code: Code, spec: Any, x: Pointer, scale: Pointer, shift: Pointer, out: Pointer) -> None:
-    shape, activation = spec
-    for pixel in code.range(math.prod(shape), shape[-1]):
-        for channel in code.range(shape[-1], code.cpu.lanes):
-            z = (x + pixel + channel).stream() * (scale + channel).load() + (shift + channel).load()
-            (out + pixel + channel + AHEAD).prefetch()
-            (out + pixel + channel).store(activations.value_and_slope(code, activation, z)[0])
+def activate(code: Code, spec: _Activation, scale: Pointer, shift: Pointer, *buffers: Pointer) -> None:
+    x, *shortcuts, out = (buffer.to(spec.dtype) for buffer in buffers)
+    for pixel in code.range(math.prod(spec.shape), spec.shape[-1]):
+        for channel in code.range(spec.shape[-1], code.cpu.lanes):
+            place = pixel + channel
+            z = (x + place).stream() * (scale + channel).load() + (shift + channel).load()
+            z = z + (shortcuts[0] + place).stream() if spec.before else z
+            value, _ = activations.value_and_slope(code, spec.name, z)
+            (out + place + AHEAD).prefetch()
+            (out + place).store(value + (shortcuts[-1] + place).stream() if spec.after else value)
 
 
-def activate_gradients(
-    code: Code, spec: Any, x: Pointer, scale: Pointer, shift: Pointer, cotangent: Pointer, back: Pointer, sums: Pointer
-) -> None:
-    shape, activation = spec
-    for place, channel, add in _summing(code, shape, sums):
+def activate_gradients(code: Code, spec: _Activation, scale: Pointer, shift: Pointer, *buffers: Pointer) -> None:
+    """`buffers` are x, any shortcut before the activation and the cotangent, then the gradients of all but the last."""
+    count = 2 + spec.before
+    x, *shortcut, cotangent = (buffer.to(spec.dtype) for buffer in buffers[:count])
+    maps = [buffer.to(spec.dtype) for buffer in buffers[count + 2 :]]
+    for place, channel, add in _summing(code, spec.shape, buffers[count : count + 2]):
         value, factor = (x + place).stream(), (scale + channel).load()
-        _, slope = activations.value_and_slope(code, activation, value * factor + (shift + channel).load())
+        z = value * factor + (shift + channel).load()
+        _, slope = activations.value_and_slope(code, spec.name, z + (shortcut[0] + place).stream() if shortcut else z)
         inner = (cotangent + place).stream() * slope
-        (back + place + AHEAD).prefetch()
-        (back + place).store(inner * factor)
+        for array, gradient in zip(maps, (inner * factor, inner), strict=False):
+            (array + place + AHEAD).prefetch()
+            (array + place).store(gradient)
         add(inner * value, inner)
 
 
-def _summing(code: Code, shape: tuple[int, ...], sums: Pointer) -> Iterator[tuple[Value, Value, Any]]:
+def _summing(code: Code, shape: tuple[int, ...], sums: Sequence[Pointer]) -> Iterator[tuple[Value, Value, Any]]:
     """Loops over an array's vectors: the place, the channel, and a function that adds to that channel's two sums.
 
     A row of pixels is summed in registers first, which is faster and rounds less.
     """
     channels, row = shape[-1], math.prod(shape[-2:])
-    for word in code.range(2 * channels, code.cpu.lanes):
-        (sums + word).store(code.constant(0.0))
+    for channel in code.range(channels, code.cpu.lanes):
+        for each in sums:
+            (each + channel).store(code.constant(0.0))
     for start in code.range(math.prod(shape), row):
         for channel in code.range(channels, code.cpu.lanes):
             partial = [code.variable(code.constant(0.0)) for _ in range(2)]
             for pixel in code.range(row, channels):
                 yield start + pixel + channel, channel, functools.partial(_add_to, partial)
-            _add_to([sums + channel, sums + channel + channels], *(part.load() for part in partial))
+            _add_to([each + channel for each in sums], *(part.load() for part in partial))
 
 
 def _add_to(totals: list[Pointer], *values: Value) -> None:

@@ -1,6 +1,7 @@
 """Max pooling."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ from jax import Array
 
 from fer_jax import kernels
 from fer_jax.errors import InputError
-from fer_jax.kernels import choice, custom_call, vector
+from fer_jax.kernels import choice, custom_call, storage, vector
 from fer_jax.kernels.vector import Code, Pointer, Value
 
 Shape = tuple[int, ...]
@@ -22,7 +23,7 @@ def max_pool(x: Array, size: int = 2, stride: int = 2, padding: tuple[int, int] 
     if x.ndim != 4 or min(x.shape[1:3]) < size or not 0 <= min(padding) <= max(padding) < size:
         raise InputError(f"no {size}×{size} pooling with a padding of {padding} fits images of shape {x.shape} (NHWC)")
     if kernels.tuned() and size <= MAX_WINDOW and x.shape[3] % vector.processor().lanes == 0:
-        return _pool(*custom_call.alike(x), (size, stride, padding))
+        return _pool(storage.held(x), (size, stride, padding))
     if (size, stride, padding) == (2, 2, (0, 0)) and not choice.turned_off():
         return _halve(x[:, : x.shape[1] // 2 * 2, : x.shape[2] // 2 * 2])
     pads = (0, 0), padding, padding, (0, 0)
@@ -76,34 +77,41 @@ def _pooled(shape: Shape, window: Window) -> Shape:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
 def _pool(x: Array, window: Window) -> Array:
-    return custom_call.call(pool, (x.shape, window), [x], [_pooled(x.shape, window)])[0]
+    pooled = jax.ShapeDtypeStruct(_pooled(x.shape, window), x.dtype)
+    return custom_call.call(pool, (x.shape, window, x.dtype.name), [x], [pooled])[0]
 
 
 def _backward(window: Window, x: Array, cotangent: Array) -> Any:
-    return tuple(custom_call.call(unpool, (x.shape, window), [x, cotangent], [x.shape]))
+    back = jax.ShapeDtypeStruct(x.shape, x.dtype)
+    return tuple(custom_call.call(unpool, (x.shape, window, x.dtype.name), [x, cotangent], [back]))
 
 
 _pool.defvjp(lambda x, window: (_pool(x, window), x), _backward)
 
 
-def pool(code: Code, spec: tuple[Shape, Window], x: Pointer, out: Pointer) -> None:
-    for sample in code.range(spec[0][0]):
-        for output, inputs in _windows(code, *spec, sample):
+def pool(code: Code, spec: tuple[Shape, Window, str], *arrays: Pointer) -> None:
+    shape, window, dtype = spec
+    x, out = (array.to(dtype) for array in arrays)
+    for sample in code.range(shape[0]):
+        for output, inputs in _windows(code, shape, window, sample):
             (out + output).store(functools.reduce(code.maximum, [(x + place).stream() for place in inputs]))
 
 
-def unpool(code: Code, spec: tuple[Shape, Window], x: Pointer, cotangent: Pointer, back: Pointer) -> None:
-    batch, height, width, channels = spec[0]
-    for sample in code.range(batch):
-        for word in code.range(height * width * channels, code.cpu.lanes):
-            (back + sample * (height * width * channels) + word).store(code.constant(0.0))
-        for output, inputs in _windows(code, *spec, sample):
+def unpool(code: Code, spec: tuple[Shape, Window, str], *arrays: Pointer) -> None:
+    shape, window, dtype = spec
+    (x, cotangent, back), size = (array.to(dtype) for array in arrays), math.prod(shape[1:])
+    sums = code.zeros(size)  # of one image
+    for sample in code.range(shape[0]):
+        for output, inputs in _windows(code, shape, window, sample):
             values = [(x + place).stream() for place in inputs]
             top, unclaimed = functools.reduce(code.maximum, values), (cotangent + output).load()
             for place, value in zip(inputs, values, strict=True):
-                share = code.where(top > value, code.constant(0.0), unclaimed)
-                (back + place).store((back + place).load() + share)
+                share, total = code.where(top > value, code.constant(0.0), unclaimed), sums + (place - sample * size)
+                total.store(total.load() + share)
                 unclaimed = unclaimed - share
+        for place in code.range(size, code.cpu.lanes):
+            (back + sample * size + place).store((sums + place).load())
+            (sums + place).store(code.constant(0.0))
 
 
 def _windows(code: Code, shape: Shape, window: Window, sample: Value) -> Any:

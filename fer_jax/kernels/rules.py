@@ -5,31 +5,51 @@ node ends a pattern that it knows exactly, and otherwise None. The first that fi
 """
 
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fer_jax import kernels
 from fer_jax.kernels import activations, conv, dense_rules, norm, pool
-from fer_jax.kernels.graph import PRODUCTS, Node, Replacement, Rule, argument_of, by_channel, number
+from fer_jax.kernels.graph import PRODUCTS, Node, Replacement, Rule, argument_of, by_channel, number, operands
+from fer_jax.kernels.problem import Epilogue
 
 
-def convolution(node: Node) -> Replacement | None:
-    """A convolution, with the bias and the ReLU that may follow it."""
-    before_relu = argument_of(node, jax.nn.relu)
-    product, bias = by_channel(before_relu or node, "add")
+def convolution(node: Node, moments: Sequence[Node] = ()) -> Replacement | None:
+    """A convolution, with the bias, the ReLU and the 2×2 pooling that may follow it.
+
+    `moments` are the mean square and the mean of `node`, if the replacement is to give those first.
+    """
+    kind, activated = _halving(node)
+    before_relu = argument_of(activated, jax.nn.relu)
+    product, bias = by_channel(before_relu or activated, "add")
     if product.name != "conv_general_dilated" or not all(each.is_float32 for each in product.inputs):
         return None
     if product.params["batch_group_count"] > 1:
         return None
     exact = product.precision == "float32" or (product.precision == "int8" and dense_rules.is_raw(product.inputs[0]))
     dtype = jnp.float32 if exact else jnp.bfloat16
+    epilogue = Epilogue(bias is not None, before_relu is not None, kind, bool(moments))
 
-    def run(x: Array, kernel: Array, bias: Array | None = None) -> Array:
-        bias = None if bias is None else bias.ravel()
-        return conv.general(x, kernel, bias, product.params, relu=before_relu is not None, dtype=dtype)
+    def run(x: Array, kernel: Array, bias: Array | None = None) -> Any:
+        bias = jnp.zeros(node.shape[-1]) if bias is None else bias.ravel()
+        outputs = conv.general(x, kernel, bias, product.params, epilogue, dtype)
+        return outputs[::-1] if moments else outputs
 
-    return Replacement(run, [*product.inputs, *([bias] if bias else [])], takes_bfloat16=True)
+    also = [moments[1], node] if moments else []
+    return Replacement(run, [*product.inputs, *([bias] if bias else [])], also, takes_bfloat16=True)
+
+
+def _halving(node: Node) -> tuple[str | None, Node]:
+    """The kind and the input of a pooling over 2×2 squares. Else `(None, node)`."""
+    if node.name == "reduce_window_max" and _window(node) == (2, 2, (0, 0)):
+        return "max", node.inputs[0]
+    if _averaged_squares(node) == 2:
+        return "average", node.inputs[0].inputs[0]
+    return None, node
 
 
 def half_convolution(node: Node) -> Replacement | None:
@@ -40,9 +60,17 @@ def half_convolution(node: Node) -> Replacement | None:
         return None
 
     def run(x: Array, kernel: Array) -> Array:
-        return conv.general(x, kernel, None, node.params, relu=False, dtype=node.aval.dtype).astype(node.aval.dtype)
+        return conv.general(x, kernel, jnp.zeros(node.shape[-1]), node.params, Epilogue(), node.aval.dtype).astype(
+            node.aval.dtype
+        )
 
     return Replacement(run, node.inputs)
+
+
+def convolution_and_moments(node: Node) -> Replacement | None:
+    """The moments of what `convolution` gives, together with it."""
+    found = batch_moments(node)
+    return found and convolution(found.inputs[0], [node, *found.also])
 
 
 def batch_moments(node: Node) -> Replacement | None:
@@ -69,19 +97,43 @@ def _averaged(node: Node) -> Node | None:
 
 def scale_and_activate(node: Node) -> Replacement | None:
     """`(x - mean) * scale + bias` by channel, where one of mean and bias may be absent, and the activation after it."""
+    return _scaling(*_activation(node))
+
+
+def residual_sum(node: Node) -> Replacement | None:
+    """On a CPU, the same with a shortcut that is added just before the activation or just after it."""
+    activation, argument = _activation(node)
+    sums = operands(argument, "add") if kernels.tuned() else ()
+    for branch, shortcut in ((a, b) for a, b in sums if a.shape == b.shape and len(a.users) == 1):
+        if activation:
+            found = _scaling(activation, branch, before=shortcut)
+        else:
+            found = _scaling(*_activation(branch), after=shortcut)
+        if found:
+            return found
+    return None
+
+
+def _activation(node: Node) -> tuple[str | None, Node]:
+    """The name and the argument of an activation. Else `(None, node)`."""
     found = ((name, argument_of(node, function)) for name, function in activations.FUNCTIONS.items() if name)
-    activation, normalised = next(((name, argument) for name, argument in found if argument), (None, node))
+    return next(((name, argument) for name, argument in found if argument), (None, node))
+
+
+def _scaling(activation: str | None, normalised: Node, **shortcuts: Node) -> Replacement | None:
     scaled, bias = by_channel(normalised, "add")
     centred, scale = by_channel(scaled, "mul")
     x, mean = by_channel(centred, "sub")
     if scale is None or (mean is None and bias is None) or x.shape == scale.shape:
         return None
+    nodes = {name: each for name, each in {"mean": mean, "bias": bias, **shortcuts}.items() if each}
 
     def run(x: Array, scale: Array, *others: Array) -> Array:
-        shift = (others[-1] if bias else 0) - (others[0] * scale if mean else 0)
-        return norm.scale_and_activate(x, scale.ravel(), jnp.ravel(shift), activation)
+        arrays = dict(zip(nodes, others, strict=True))
+        shift = arrays.pop("bias", 0) - (arrays.pop("mean") * scale if mean else 0)
+        return norm.scale_and_activate(x, scale.ravel(), jnp.ravel(shift), activation, **arrays)
 
-    return Replacement(run, [x, scale, *filter(None, [mean, bias])], takes_bfloat16=True)
+    return Replacement(run, [x, scale, *nodes.values()], takes_bfloat16=True)
 
 
 def max_pooling(node: Node) -> Replacement | None:
@@ -91,13 +143,17 @@ def max_pooling(node: Node) -> Replacement | None:
 
 
 def average_pooling(node: Node) -> Replacement | None:
-    """Over squares that tile the image."""
+    if not (size := _averaged_squares(node)):
+        return None
+    return Replacement(functools.partial(pool.average_pool, size=size), node.inputs[0].inputs, takes_bfloat16=True)
+
+
+def _averaged_squares(node: Node) -> int | None:
+    """The size of the squares, if `node` is the means of squares that tile an image."""
     if node.name != "div" or node.inputs[0].name != "reduce_window_sum" or not (window := _window(node.inputs[0])):
         return None
     size, stride, padding = window
-    if (stride, padding, number(node.inputs[1])) != (size, (0, 0), size * size):
-        return None
-    return Replacement(functools.partial(pool.average_pool, size=size), node.inputs[0].inputs, takes_bfloat16=True)
+    return size if (stride, padding, number(node.inputs[1])) == (size, (0, 0), size * size) else None
 
 
 def _window(node: Node) -> pool.Window | None:
@@ -126,7 +182,9 @@ def mixed_product(node: Node) -> Replacement | None:
 RULES: list[Rule] = [
     *dense_rules.RULES,
     convolution,
+    convolution_and_moments,
     batch_moments,
+    residual_sum,
     scale_and_activate,
     max_pooling,
     average_pooling,

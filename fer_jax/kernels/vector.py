@@ -2,13 +2,13 @@
 
 A kernel is a Python function that runs once for each shape. Plain Python in it is unrolled; `Code.range`,
 `Value` and `Pointer` become machine code. Memory is counted in words of four bytes: one float32, a pair
-of bfloat16, or four int8.
+of bfloat16, or four int8. `Pointer.to` gives one that counts bfloat16 instead, and converts what it loads and stores.
 """
 
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from llvmlite import binding, ir
@@ -16,6 +16,8 @@ from llvmlite import binding, ir
 LINE = 16  # words in a cache line
 AHEAD = 4096  # words
 FLOAT, INDEX, INT32, POINTER = ir.FloatType(), ir.IntType(64), ir.IntType(32), ir.PointerType()
+INT16 = ir.IntType(16)
+BYTES = {"float32": 4, "bfloat16": 2, "uint16": 2, "uint8": 1}
 
 
 @dataclass(frozen=True)
@@ -95,19 +97,50 @@ class Value:
 class Pointer:
     code: "Code"
     raw: Any
+    dtype: str = "float32"
 
-    def __add__(self, words: Value | int) -> "Pointer":
-        offset = words.raw if isinstance(words, Value) else INDEX(words)
-        return Pointer(self.code, self.code.ir.gep(self.raw, [offset], source_etype=FLOAT))
+    def __add__(self, count: Value | int) -> "Pointer":
+        if isinstance(count, int) and count == 0:
+            return self
+        offset = count.raw if isinstance(count, Value) else INDEX(count)
+        element = ir.IntType(8 * BYTES[self.dtype])
+        return Pointer(self.code, self.code.ir.gep(self.raw, [offset], source_etype=element), self.dtype)
+
+    def to(self, dtype: str) -> "Pointer":
+        """The same address, as that of an array of another type."""
+        return replace(self, dtype=dtype)
 
     def load(self, words: int | None = None) -> Value:
         """One vector. Given fewer words than lanes, it reads only those, and the other lanes are zero."""
         lanes = self.code.cpu.lanes
+        if self.dtype == "bfloat16":
+            return self.code.widen(self.halves())
         words = min(words or lanes, lanes)
         part = self.code.ir.load(self.raw, align=4, typ=ir.VectorType(FLOAT, words))
         if words < lanes:
             part = self.code.shuffle(part, ir.Constant(part.type, 0.0), [min(i, words) for i in range(lanes)])
         return Value(self.code, part)
+
+    def halves(self) -> Value:
+        """As many bfloat16 as there are lanes, as they are."""
+        return Value(self.code, self.code.ir.load(self.raw, align=2, typ=ir.VectorType(INT16, self.code.cpu.lanes)))
+
+    def load_mask(self) -> Value:
+        """A condition for each lane, from the bits of a uint16."""
+        builder, lanes = self.code.ir, self.code.cpu.lanes
+        bits = builder.trunc(builder.load(self.raw, align=2, typ=INT16), ir.IntType(lanes))
+        return Value(self.code, builder.bitcast(bits, ir.VectorType(ir.IntType(1), lanes)))
+
+    def store_mask(self, mask: Value) -> None:
+        builder = self.code.ir
+        builder.store(builder.zext(builder.bitcast(mask.raw, ir.IntType(self.code.cpu.lanes)), INT16), self.raw, 2)
+
+    def push(self, value: Value) -> None:
+        """Shifts `value` into a vector of words, as bfloat16. Two pushes leave pairs, with the first in the low half."""
+        code, lanes = self.code, self.code.cpu.lanes
+        rounded = code.ir.add(code.ir.bitcast(value.raw, code.integers), ir.Constant(code.integers, 0x8000))
+        sides = [code.ir.bitcast(each, ir.VectorType(INT16, 2 * lanes)) for each in (self.load().raw, rounded)]
+        self.store(Value(code, code.shuffle(*sides, [(i | 1) + i % 2 * 2 * lanes for i in range(2 * lanes)])))
 
     def store_first(self, value: Value, words: int = 1) -> None:
         """Only the first lanes of a vector."""
@@ -124,7 +157,8 @@ class Pointer:
         return Value(self.code, self.code.shuffle(word, word, [0] * self.code.cpu.lanes))
 
     def store(self, value: Value) -> None:
-        self.code.ir.store(value.raw, self.raw, align=4)
+        value = self.code.narrow(value) if self.dtype == "bfloat16" else value
+        self.code.ir.store(value.raw, self.raw, align=BYTES[self.dtype])
 
     def prefetch(self) -> None:
         """Into the second-level cache. Any address is safe."""
@@ -136,7 +170,7 @@ class Code:
 
     def __init__(self, builder: ir.IRBuilder, cpu: Processor, scratch: Any) -> None:
         self.ir, self.cpu = builder, cpu
-        self.vector, self._integers = ir.VectorType(FLOAT, cpu.lanes), ir.VectorType(INT32, cpu.lanes)
+        self.vector, self.integers = ir.VectorType(FLOAT, cpu.lanes), ir.VectorType(INT32, cpu.lanes)
         self.scratch_words = 0
         self._scratch = Pointer(self, scratch)
 
@@ -151,6 +185,9 @@ class Code:
         for word in self.range(words, self.cpu.lanes):
             (memory + word).store(self.constant(0.0))
         return memory
+
+    def index(self, number: int) -> Value:
+        return Value(self, INDEX(number))
 
     def constant(self, number: float | list[float]) -> Value:
         """One number in every lane, or one for each."""
@@ -180,7 +217,12 @@ class Code:
 
     def where(self, condition: Value, yes: Any, no: Any) -> Any:
         """Chooses between two values, or two pointers."""
-        return type(yes)(self, self.ir.select(condition.raw, yes.raw, no.raw))
+        return replace(yes, raw=self.ir.select(condition.raw, yes.raw, no.raw))
+
+    def in_every_lane(self, condition: Value) -> Value:
+        """A condition on indices as a mask, with which `where` needs no branch."""
+        bits = self.ir.sext(condition.raw, ir.IntType(self.cpu.lanes))
+        return Value(self, self.ir.bitcast(bits, ir.VectorType(ir.IntType(1), self.cpu.lanes)))
 
     def maximum(self, value: Value, floor: Value) -> Value:
         """The larger in each lane. A NaN in `value` stays, so that a diverged run is noticed."""
@@ -198,7 +240,7 @@ class Code:
         shifted = power + (1.5 * 2**23 + 127)  # leaves the rounded power, with a float's bias, in the low bits
         rest = power - (shifted - (1.5 * 2**23 + 127))
         series = self.polynomial(rest, [math.log(2) ** order / math.factorial(order) for order in range(7)])
-        whole = self.ir.shl(self.ir.bitcast(shifted.raw, self._integers), ir.Constant(self._integers, 23))
+        whole = self.ir.shl(self.ir.bitcast(shifted.raw, self.integers), ir.Constant(self.integers, 23))
         return series * Value(self, self.ir.bitcast(whole, self.vector))
 
     def sigmoid(self, x: Value) -> Value:
@@ -227,6 +269,15 @@ class Code:
         halves = ir.VectorType(_BFloat(), 16)
         return Value(self, self.call("llvm.x86.avx512bf16.cvtneps2bf16.512", halves, value.raw))
 
+    def widen(self, halves: Value) -> Value:
+        words = self.ir.shl(self.ir.zext(halves.raw, self.integers), ir.Constant(self.integers, 16))
+        return Value(self, self.ir.bitcast(words, self.vector))
+
+    def interleave(self, low: Value, high: Value) -> Value:
+        """One vector, whose words pair the same lane of two `Pointer.halves`."""
+        lanes = self.cpu.lanes
+        return Value(self, self.shuffle(low.raw, high.raw, [i // 2 + i % 2 * lanes for i in range(2 * lanes)]))
+
     def narrow_two(self, first: Value, second: Value) -> Value:
         """Rounds to bfloat16: one vector, with a half for each, whose words pair neighbouring lanes."""
         halves = ir.VectorType(_BFloat(), 32)
@@ -249,26 +300,26 @@ class Code:
 
     def four(self, values: Sequence[Value]) -> Value:
         """Rounds to int8: one vector, whose words hold the same lane of four."""
-        words = ir.Constant(self._integers, 0)
+        words = ir.Constant(self.integers, 0)
         for place, value in enumerate(values):
-            byte = self.ir.and_(self._rounded(value), ir.Constant(self._integers, 255))
-            words = self.ir.or_(words, self.ir.shl(byte, ir.Constant(self._integers, 8 * place)))
+            byte = self.ir.and_(self._rounded(value), ir.Constant(self.integers, 255))
+            words = self.ir.or_(words, self.ir.shl(byte, ir.Constant(self.integers, 8 * place)))
         return Value(self, self.ir.bitcast(words, self.vector))
 
     def add_byte_products(self, total: Value, unsigned: Value, signed: Value) -> Value:
         """In each lane, the int32 `total` plus the dot product of four uint8 and four int8."""
-        words = [self.ir.bitcast(side.raw, self._integers) for side in (total, unsigned, signed)]
-        total_words = self.call("llvm.x86.avx512.vpdpbusd.512", self._integers, *words)
+        words = [self.ir.bitcast(side.raw, self.integers) for side in (total, unsigned, signed)]
+        total_words = self.call("llvm.x86.avx512.vpdpbusd.512", self.integers, *words)
         return Value(self, self.ir.bitcast(total_words, self.vector))
 
     def integer_difference(self, left: Value, right: Value) -> Value:
         """Subtracts two vectors of int32, and converts the result to float32."""
-        words = [self.ir.bitcast(side.raw, self._integers) for side in (left, right)]
+        words = [self.ir.bitcast(side.raw, self.integers) for side in (left, right)]
         return Value(self, self.ir.sitofp(self.ir.sub(*words), self.vector))
 
     def _rounded(self, value: Value) -> Any:
         """Words whose low bits are the nearest whole number, with ties to even: a float this large has no others."""
-        return self.ir.bitcast((value + 1.5 * 2**23).raw, self._integers)
+        return self.ir.bitcast((value + 1.5 * 2**23).raw, self.integers)
 
     def transpose(self, rows: list[Value]) -> list[Value]:
         """A square of vectors. Interleaving its halves once for each bit of the lane count transposes it."""
@@ -286,6 +337,12 @@ class Code:
         module = self.ir.module
         signature = ir.FunctionType(returns, [argument.type for argument in arguments])
         return self.ir.call(module.globals.get(intrinsic) or ir.Function(module, signature, intrinsic), arguments)
+
+
+def total(values: Sequence[Value]) -> Value:
+    """A sum by halves, so that few additions wait for each other."""
+    half = len(values) // 2
+    return total(values[:half]) + total(values[half:]) if half else values[0]
 
 
 def round_up(number: int, multiple: int) -> int:

@@ -1,279 +1,296 @@
-"""Winograd's convolution and its kernel gradient, as CPU kernels (Lavin and Gray, arXiv:1509.09308).
+"""Winograd's convolution and its gradients, as CPU kernels (Lavin and Gray, arXiv:1509.09308).
 
 A tile of outputs is `Aᵀ[(G g Gᵀ) ⊙ (Bᵀ d B)]A` for a kernel g and a patch d. Summed over channels, each point
 of the ⊙ is one matrix product, and a 4×4 tile of a 3×3 convolution takes 36 multiplications instead of 144.
-Tiles go through transform, product and inverse transform in blocks that stay in a core's cache.
+Tiles go through transform, product and inverse transform in blocks that stay in a core's cache. The backward pass
+is the transpose of those steps, so both gradients share one transform of the cotangent.
+
+The stride is 1, and the input channels fill whole vectors.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 
 from fer_jax.kernels.cook_toom import POINTS, apply, transforms, transposed
-from fer_jax.kernels.tiles import Matrix, multiply, pieces
-from fer_jax.kernels.vector import LINE, Code, Pointer, Processor, Value, round_up, spread
+from fer_jax.kernels.epilogue import Cotangents, Results
+from fer_jax.kernels.problem import Backward, Forward, Problem
+from fer_jax.kernels.squares import Grid, Squares
+from fer_jax.kernels.tiles import Matrix, Span, multiply_panel, tile_shape
+from fer_jax.kernels.vector import Code, Pointer, Value, round_up, spread
 
 MAX_KERNEL = max(POINTS) - 1
 BLOCK_WORDS = 64 * 1024  # of transformed tiles at a time: well inside a second-level cache
-
-Shape = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Problem:
-    """A square convolution of stride 1. Channels fill whole vectors, but a few input channels are fine."""
-
-    image: Shape  # batch, height, width, channels
-    output: Shape
-    kernel: int
-    padding: tuple[int, int]  # above and to the left
-    bfloat16: bool
-    relu: bool = False
-
-    @property
-    def depth(self) -> int:
-        """Values in a word of the products' operands."""
-        return 2 if self.bfloat16 else 1
-
-    @property
-    def tile(self) -> int:
-        """The side of an output tile that needs the fewest multiplications."""
-        sides = range(1, max(POINTS) - self.kernel + 2)
-        return min(sides, key=lambda side: math.prod(self.grid(side)) * (side + self.kernel - 1) ** 2)
-
-    @property
-    def patch(self) -> int:
-        return self.tile + self.kernel - 1
-
-    def grid(self, tile: int) -> tuple[int, int, int]:
-        batch, height, width, _ = self.output
-        return batch, math.ceil(height / tile), math.ceil(width / tile)
-
-    def blocks(self, words_a_tile: int, at_least: int, multiple: int) -> tuple[int, int]:
-        """The number of tiles, and a size that divides them into even blocks."""
-        tiles = math.prod(self.grid(self.tile))
-        count = math.ceil(tiles / max(at_least, BLOCK_WORDS // words_a_tile))
-        return tiles, round_up(math.ceil(tiles / count), multiple)
+LEAST_F, LEAST_B, SINGLE_F, SINGLE_B = 48, 96, 150, 300
 
 
-def convolve(code: Code, problem: Problem, image: Pointer, kernel: Pointer, bias: Pointer, out: Pointer) -> None:
-    lanes, depth, points = code.cpu.lanes, problem.depth, problem.patch**2
-    inputs, outputs = problem.image[3], problem.output[3]
-    matrices = transforms(problem.tile, problem.kernel)
-    rows, panel = _register_block(code.cpu, outputs)
-    inner, row_words = math.ceil(inputs / depth), max(inputs, lanes) // depth
-    tiles, block = problem.blocks(points * (row_words + panel), at_least=48, multiple=rows)
-
-    weights = code.scratch(points * inner * outputs)  # [panel, point, inner, column]
-    patch_stride, sum_stride = spread(block * row_words), spread(block * panel)
-    patches = code.scratch(points * patch_stride)  # [point, tile, inner]
-    sums = code.scratch(points * sum_stride)  # [point, tile, column]
-    zeros, discard = code.zeros(max(inputs, outputs)), code.scratch(outputs)
-
-    for word in code.range(inner):
-        for column in code.range(outputs, lanes):
-            transformed = []
-            for channel in (word * depth + half for half in range(depth)):
-                taps = [kernel + (channel + tap * inputs) * outputs for tap in range(problem.kernel**2)]
-                taps = [code.where(channel.within(inputs), tap, zeros) for tap in taps]
-                transformed.append(apply(matrices.kernel, [(tap + column).load() for tap in taps]))
-            start = weights + column // panel * (points * inner * panel) + word * panel + column % panel
-            _scatter(start, inner * panel, _words(code, transformed))
-
-    for first in code.range(tiles, block):
-        for tile in code.range(block):
-            pixels = _patch_pixels(code, problem, image, first + tile, zeros)
-            for channel in code.range(inputs, lanes):
-                values = apply(matrices.patch, [(pixel + channel).load(inputs) for pixel in pixels])
-                values = [code.narrow(value) for value in values] if problem.bfloat16 else values
-                _scatter(patches + tile * row_words + channel // depth, patch_stride, values)
-
-        for left in code.range(outputs, panel):
-            for point in code.range(points):
-                right = Matrix(weights + (left * points + point * panel) * inner, panel)
-                for row in code.range(block, rows):
-                    part = Matrix(patches + point * patch_stride + row * row_words, row_words)
-                    into = Matrix(sums + point * sum_stride + row * panel, panel)
-                    groups = block // rows
-                    turn = (left // panel * points + point) * groups + row // rows
-                    share = turn, outputs // panel * points * groups
-                    _prefetch(code, problem, image, problem.image, first + block, block, share)
-                    _prefetch(code, problem, out, problem.output, first, block, share)
-                    _multiply(code, problem, part, right, into, (rows, inner, panel), accumulate=False)
-
-            for tile in code.range(block):
-                pixels = _tile_pixels(code, problem, out, first + tile, discard)
-                for column in code.range(panel, lanes):
-                    values = _gather(sums + tile * panel + column, sum_stride, points)
-                    offset = (bias + left + column).load()
-                    for pixel, value in zip(pixels, apply(transposed(matrices.tile), values), strict=True):
-                        value = value + offset
-                        value = code.maximum(value, code.constant(0.0)) if problem.relu else value
-                        (pixel + left + column).store(value)
+def tile_side(problem: Problem) -> int:
+    """The side of an output tile that needs the fewest multiplications."""
+    sides = range(1, max(POINTS) - problem.kernel + 2)
+    return min(sides, key=lambda side: math.prod(problem.grid(side)) * (side + problem.kernel - 1) ** 2)
 
 
-def gradients(code: Code, problem: Problem, image: Pointer, cotangent: Pointer, *buffers: Pointer) -> None:
-    """The gradients of the kernel and the bias, given `cotangent`, that of the output. The products sum over tiles.
+class _Plan:
+    """The tiles of a problem, and their division into blocks."""
 
-    After a ReLU it also reads the output, and writes the cotangent with zeros wherever the output is zero.
-    """
-    *gate, kernel, bias = buffers
-    lanes, depth, points = code.cpu.lanes, problem.depth, problem.patch**2
-    inputs, outputs = problem.image[3], problem.output[3]
-    matrices = transforms(problem.tile, problem.kernel)
-    rows, panel = _register_block(code.cpu, outputs)
-    row_words = spread(inputs)
-    at_least = max(32, min(inputs, outputs))  # so that adding to large sums is a small part of a block's work
-    tiles, block = problem.blocks(points * (row_words + outputs) // depth, at_least, multiple=depth)
-    inner = block // depth
+    def __init__(self, code: Code, problem: Problem, backward: bool) -> None:
+        self.code, self.problem, self.tile = code, problem, tile_side(problem)
+        self.patch = self.tile + problem.kernel - 1
+        self.points, self.matrices = self.patch**2, transforms(self.tile, problem.kernel)
+        self.inputs, self.outputs = inputs, outputs = problem.image[3], problem.output[3]
+        self.tiles = math.prod(problem.grid(self.tile))
+        rows, panel = tile_shape(code.cpu, inputs if backward else outputs)
+        words = self.points * ((inputs + outputs * backward) // problem.depth + panel)
+        large = self.points * inputs * outputs > 2 * BLOCK_WORDS
+        least = (LEAST_B if backward else LEAST_F) if large else 24
+        count = math.ceil(self.tiles / max(least, BLOCK_WORDS // words))
+        if large and self.tiles <= (SINGLE_B if backward else SINGLE_F):
+            count = 1
+        self.block = round_up(math.ceil(self.tiles / count), 2 if count == 1 else math.lcm(2, rows))
+        self.single = self.block >= self.tiles
+        self.grid = Grid(*problem.grid(self.tile), overrun=self.tiles % self.block > 0)
 
-    patch_stride, cotangent_stride = spread(inner * row_words), spread(inner * outputs)
-    patches = code.scratch(points * patch_stride)  # [point, inner, input]
-    cotangents = code.scratch(points * cotangent_stride)  # [point, panel, inner, column]
-    sum_stride = spread(inputs * outputs)
-    sums = code.zeros(points * sum_stride)  # [point, panel, input, column]
-    zeros = code.zeros(max(inputs, outputs))
-    for column in code.range(outputs, lanes):
-        (bias + column).store(code.constant(0.0))
+    def patches(self, image: Pointer) -> Squares:
+        problem = self.problem
+        return Squares(image.to(problem.image_dtype), problem.image, self.grid, self.patch, self.tile, problem.padding)
 
-    for first in code.range(tiles, block):
-        for word in code.range(inner):
-            group = [first + word * depth + half for half in range(depth)]
-            sources = [_patch_pixels(code, problem, image, tile, zeros) for tile in group]
-            for channel in code.range(inputs, lanes):
-                transformed = [
-                    apply(matrices.patch, [(pixel + channel).load(inputs) for pixel in pixels]) for pixels in sources
-                ]
-                _scatter(patches + word * row_words + channel, patch_stride, _words(code, transformed))
-            sources = [_tile_pixels(code, problem, cotangent, tile, zeros) for tile in group]
-            gates = [[_tile_pixels(code, problem, array, tile, zeros) for array in gate] for tile in group]
-            for column in code.range(outputs, lanes):
-                transformed = []
-                for pixels, gated in zip(sources, gates, strict=True):
-                    values = [(pixel + column).load() for pixel in pixels]
-                    for i, (output, passed) in enumerate(zip(*gated, strict=True)):
-                        values[i] = code.where((output + column).load() > 0, values[i], code.constant(0.0))
-                        (passed + column).store(values[i])
-                    (bias + column).store((bias + column).load() + sum(values[1:], values[0]))
-                    transformed.append(apply(matrices.tile, values))
-                start = cotangents + column // panel * (inner * panel) + word * panel + column % panel
-                _scatter(start, cotangent_stride, _words(code, transformed))
-
-        for point in code.range(points):
-            for left in code.range(outputs, panel):
-                right = Matrix(cotangents + point * cotangent_stride + left * inner, panel)
-                for row, count in pieces(code, inputs, rows):
-                    part = Matrix(patches + point * patch_stride + row, 1, row_words)
-                    into = Matrix(sums + point * sum_stride + left * inputs + row * panel, panel)
-                    groups = math.ceil(inputs / rows)
-                    turn = (point * (outputs // panel) + left // panel) * groups + row // rows
-                    share = turn, points * (outputs // panel) * groups
-                    _prefetch(code, problem, image, problem.image, first + block, block, share)
-                    for array in cotangent, *gate:
-                        _prefetch(code, problem, array, problem.output, first + block, block, share)
-                    _multiply(code, problem, part, right, into, (count, inner, panel), accumulate=True)
-
-    for left in code.range(outputs, panel):
-        for channel in code.range(inputs):
-            for column in code.range(panel, lanes):
-                values = _gather(sums + left * inputs + channel * panel + column, sum_stride, points)
-                taps = apply(transposed(matrices.kernel), values)
-                _scatter(kernel + channel * outputs + left + column, inputs * outputs, taps)
+    def spans(self, arrays: Iterable[Squares], first: Value) -> list[Span]:
+        return [each.span(first, self.block) for each in arrays]
 
 
-def turn_around(code: Code, shape: Shape, kernel: Pointer, turned: Pointer) -> None:
-    """Reverses the taps, and swaps inputs with outputs: the kernel that carries a cotangent backward."""
-    size, _, inputs, outputs = shape
-    taps, lanes = size * size, code.cpu.lanes
-    for tap in code.range(taps):
-        source, target = (kernel + tap * (inputs * outputs), turned + (tap * -1 + taps - 1) * (inputs * outputs))
-        for column in code.range(outputs, lanes):
-            for row in code.range(inputs, lanes):
-                square = code.transpose(_gather(source + row * outputs + column, outputs, lanes))
-                _scatter(target + column * inputs + row, inputs, square)
+class _Stack:
+    """A matrix of words for each point."""
+
+    def __init__(self, plan: _Plan, rows: int, columns: int, copies: int = 1) -> None:
+        self.code, self.depth, self.columns = plan.code, plan.problem.depth, columns
+        self.size, self.stride = rows * columns, spread(rows * columns)
+        self.points, self.words = plan.points, copies * plan.points * self.stride
+        self.start = plan.code.scratch(self.words)
+
+    def __getitem__(self, point: Value | int) -> Matrix:
+        return Matrix(self.start + point * self.stride, self.columns)
+
+    def span(self, point: Value) -> Span:
+        return Span.of(self[point].start, self.size)
+
+    def write(self, row: Value, column: Value, values: Iterable[Value], dtype: str) -> None:
+        """A vector for each point. In bfloat16, a word holds two neighbouring columns."""
+        start = self[0].at(row).to(dtype) + column
+        for point, value in enumerate(values):
+            (start + point * self.stride * self.depth).store(value)
+
+    def write_paired(self, row: Value, column: Value, values: Iterable[Value], copy: Value | int = 0) -> None:
+        """The same, but a word of bfloat16 holds two neighbouring rows. They must be written in their order."""
+        start = self[copy * self.points].at(row // self.depth, column)
+        for point, value in enumerate(values):
+            place = start + point * self.stride
+            place.push(value) if self.depth == 2 else place.store(value)
+
+    def reader(self, row: Value, column: Value, copy: Value | int = 0):
+        start = self[copy * self.points].at(row, column)
+        return lambda point: (start + point * self.stride).load()
 
 
-def _multiply(
-    code: Code,
-    problem: Problem,
-    left: Matrix,
-    right: Matrix,
-    into: Matrix,
-    shape: tuple[int, int, int],
-    *,
-    accumulate: bool,
-) -> None:
-    """A product of (rows, inner) and (inner, columns) words, whose result fits in the registers."""
-    add = code.add_pair_products if problem.bfloat16 else lambda total, word, vector: total + word * vector
-    for row, column, total in multiply(code, add, left, right, shape):
-        place = into.at(row, column)
-        place.store(total + place.load() if accumulate else total)
+def _reader(places: Sequence[Pointer]):
+    return lambda i: places[i].load()
 
 
-def _register_block(cpu: Processor, channels: int) -> tuple[int, int]:
-    """Rows and columns of a product's result that take three quarters of the registers."""
-    vectors = max(n for n in range(1, cpu.registers // 8 + 1) if channels // cpu.lanes % n == 0)
-    return min(12, cpu.registers * 3 // 4 // vectors), vectors * cpu.lanes
+class _Layer:
+    """Multiplies blocks of transformed tiles by the transformed kernel or, `turned`, by its transpose."""
+
+    def __init__(self, plan: _Plan, kernel: Pointer, turned: bool) -> None:
+        code, self.plan, self.kernel = plan.code, plan, kernel
+        inputs, self.outputs = (plan.outputs, plan.inputs) if turned else (plan.inputs, plan.outputs)
+        self.inner, (_, self.panel) = inputs // plan.problem.depth, tile_shape(code.cpu, self.outputs)
+        self.tiles, self.sums = _Stack(plan, plan.block, self.inner), _Stack(plan, plan.block, self.panel)
+        # If one block holds all tiles, each panel of weights is needed once, and is made just before.
+        self.weights = _Stack(plan, self.inner, self.panel, 1 if plan.single else self.outputs // self.panel)
+        self.prepare = self._transform_turned if turned else self._transform
+        if not plan.single:
+            for panel in code.range(self.outputs // self.panel):
+                self.prepare(panel * self.panel, panel)
+
+    def panels(self, ahead: Sequence[Span]) -> Iterator[Value]:
+        """Fills `sums` for one panel of channels after another, and yields where each starts."""
+        plan, code, count = self.plan, self.plan.code, self.outputs // self.panel
+        for panel in code.range(count):
+            if plan.single:
+                self.prepare(panel * self.panel, 0)
+            for point in code.range(plan.points):
+                turn = panel * plan.points + point
+                own = point if plan.single else turn
+                spans = [each.share(turn, count * plan.points) for each in ahead]
+                stacks = {self.weights: own, self.tiles: point, self.sums: point}
+                if sum(each.words for each in stacks) > CACHE_WORDS:
+                    spans += [each.span(index + 1) for each, index in stacks.items()]
+                operands = self.tiles[point], self.weights[own], self.sums[point]
+                shape = plan.block, self.inner, self.panel
+                multiply_panel(code, plan.problem.add_products(code), *operands, shape, ahead=spans)
+            yield panel * self.panel
+
+    def _transform(self, left: Value, copy: Value | int) -> None:
+        plan, code = self.plan, self.plan.code
+        for channel in code.range(plan.inputs):
+            for column in code.range(self.panel, code.cpu.lanes):
+                first = self.kernel + (channel * plan.outputs + left + column)
+                taps = [first + tap * plan.inputs * plan.outputs for tap in range(plan.problem.kernel**2)]
+                for tap in taps:
+                    (tap + 4 * plan.outputs).prefetch()
+                self.weights.write_paired(channel, column, apply(plan.matrices.kernel, _reader(taps)), copy)
+
+    def _transform_turned(self, left: Value, copy: Value | int) -> None:
+        plan, code, lanes, count = self.plan, self.plan.code, self.plan.code.cpu.lanes, self.plan.problem.kernel**2
+        turned = code.scratch(count * lanes * lanes)  # [tap, output, input]
+        for column in code.range(self.panel, lanes):
+            for first in code.range(plan.outputs, lanes):
+                for tap in code.range(count):
+                    rows = self.kernel + (tap * plan.inputs + left + column) * plan.outputs
+                    for i in range(lanes):
+                        (rows + first * lanes + lanes * (plan.outputs + i)).prefetch()
+                    square = [(rows + first + i * plan.outputs).load() for i in range(lanes)]
+                    for i, vector in enumerate(code.transpose(square)):
+                        (turned + tap * lanes**2 + i * lanes).store(vector)
+                for output in code.range(lanes):
+                    taps = [turned + output * lanes + tap * lanes**2 for tap in range(count)]
+                    self.weights.write_paired(first + output, column, apply(plan.matrices.kernel, _reader(taps)), copy)
 
 
-def _patch_pixels(code: Code, problem: Problem, image: Pointer, tile: Value, outside: Pointer) -> list[Pointer]:
-    return _pixels(code, problem, image, problem.image, tile, problem.patch, problem.padding, outside)
+CACHE_WORDS = 160 * 1024
 
 
-def _tile_pixels(code: Code, problem: Problem, output: Pointer, tile: Value, outside: Pointer) -> list[Pointer]:
-    return _pixels(code, problem, output, problem.output, tile, problem.tile, (0, 0), outside)
+def convolve(code: Code, problem: Problem, *buffers: Pointer) -> None:
+    arrays, plan, lanes = Forward(*buffers), _Plan(code, problem, backward=False), code.cpu.lanes
+    patches, results = plan.patches(arrays.image), Results(code, problem, arrays, plan.grid, plan.tile)
+    layer = _Layer(plan, arrays.kernel, turned=False)
+    for first in code.range(plan.tiles, plan.block):
+        for tile in code.range(plan.block):
+            patch = patches.at(plan.grid.place(first + tile))
+            for channel in code.range(plan.inputs, lanes):
+                layer.tiles.write(
+                    tile, channel, apply(plan.matrices.patch, _reader(patch.pixels(channel))), problem.dtype
+                )
+
+        ahead = plan.spans(filter(None, [results.squares, results.routes]), first)
+        for left in layer.panels(ahead + plan.spans([] if plan.single else [patches], first + plan.block)):
+            for tile in code.range(plan.block):
+                write = results.at(plan.grid.place(first + tile))
+                for column in code.range(layer.panel, lanes):
+                    write(left + column, list(apply(transposed(plan.matrices.tile), layer.sums.reader(tile, column))))
+    results.finish()
 
 
-def _pixels(
-    code: Code,
-    problem: Problem,
-    array: Pointer,
-    shape: Shape,
-    tile: Value,
-    side: int,
-    padding: tuple[int, int],
-    outside: Pointer,
-) -> list[Pointer]:
-    """Where the pixels of a square at one tile start. Those past an edge or the last image are `outside`."""
-    batch, height, width, channels = shape
-    _, down, across = problem.grid(problem.tile)
-    sample = tile // (down * across)
-    top = tile // across % down * problem.tile - padding[0]
-    left = tile % across * problem.tile - padding[1]
-    corner = array + ((sample * height + top) * width + left) * channels
-    rows = [sample.within(batch) & (top + i).within(height) for i in range(side)]
-    columns = [(left + j).within(width) for j in range(side)]
-    return [
-        code.where(row & column, corner + (i * width + j) * channels, outside)
-        for i, row in enumerate(rows)
-        for j, column in enumerate(columns)
-    ]
+def gradients(code: Code, problem: Problem, *buffers: Pointer) -> None:
+    arrays, plan, lanes = Backward(*buffers), _Plan(code, problem, backward=True), code.cpu.lanes
+    cotangents = Cotangents(code, problem, arrays, plan.grid, plan.tile)
+    of_image = _ImageGradient(plan, arrays) if problem.image_gradient else None
+    of_kernel = _KernelGradient(plan, arrays) if problem.kernel_gradient else None
+    tiles = of_image.layer.tiles if of_image else _Stack(plan, plan.block, plan.outputs // problem.depth)
+    for first in code.range(plan.tiles, plan.block):
+        for tile in code.range(plan.block):
+            read = cotangents.at(plan.grid.place(first + tile))
+            for channel in code.range(plan.outputs, lanes):
+                tiles.write(tile, channel, apply(plan.matrices.tile, read(channel).__getitem__), problem.dtype)
+        ahead = [] if plan.single else plan.spans(cotangents.sources, first + plan.block)
+        if of_kernel:
+            of_kernel.add(first, tiles, [] if of_image else ahead)
+        if of_image:
+            of_image.add(first, ahead)
+    if of_kernel and not plan.single:
+        for panel in code.range(plan.outputs // of_kernel.panel):
+            of_kernel.finish(panel * of_kernel.panel, panel)
 
 
-def _prefetch(
-    code: Code, problem: Problem, array: Pointer, shape: Shape, tile: Value, block: int, share: tuple[Value, int]
-) -> None:
-    """Asks for one share, (which, of how many), of the rows that a block of tiles covers.
+class _ImageGradient:
+    """Each tile gives the gradient of its patch. Where patches overlap, a later one adds to the earlier."""
 
-    Spread between the products, the wait for memory hides behind their arithmetic.
-    """
-    (_, height, width, channels), (turn, turns) = shape, share
-    _, down, across = problem.grid(problem.tile)
-    top = tile // (down * across) * height + tile // across % down * problem.tile
-    words = round_up(math.ceil((block / across + 1) * problem.tile * width * channels / turns), LINE)
-    for line in code.range(words, LINE):
-        (array + top * (width * channels) + turn * words + line).prefetch()
+    def __init__(self, plan: _Plan, arrays: Backward) -> None:
+        self.plan, self.patches = plan, plan.patches(arrays.of_image)
+        self.layer, code = _Layer(plan, arrays.kernel, turned=True), plan.code
+        # The first rows and columns are added to with no patch before them.
+        batch, height, width, channels = plan.problem.image
+        rows, columns = (plan.problem.kernel - 1 - pad for pad in plan.problem.padding)
+        for sample in code.range(batch):
+            for count, length in (min(rows, height), width), (height, min(columns, width)):
+                for row in code.range(count):
+                    start = self.patches.array + (sample * height + row) * (width * channels)
+                    for offset in code.range(length * channels, code.cpu.lanes):
+                        (start + offset).store(code.constant(0.0))
+
+    def add(self, first: Value, ahead: list[Span]) -> None:
+        plan, code, layer = self.plan, self.plan.code, self.layer
+        for left in layer.panels(ahead + plan.spans([self.patches], first)):
+            for tile in code.range(plan.block):
+                patch = self.patches.at(plan.grid.place(first + tile))
+                for column in code.range(layer.panel, code.cpu.lanes):
+                    values = apply(transposed(plan.matrices.patch), layer.sums.reader(tile, column))
+                    for i, (pixel, value) in enumerate(zip(patch.pixels(left + column), values, strict=True)):
+                        overlaps = min(divmod(i, plan.patch)) < plan.problem.kernel - 1
+                        pixel.store(value + pixel.load() if overlaps else value)
 
 
-def _words(code: Code, squares: list[list[Value]]) -> list[Value]:
-    """One square of float32 as it is, or two as pairs of bfloat16."""
-    return squares[0] if len(squares) == 1 else [code.pair(*both) for both in zip(*squares, strict=True)]
+class _KernelGradient:
+    """Its products sum over the tiles, and only the total is transformed back."""
+
+    def __init__(self, plan: _Plan, arrays: Backward) -> None:
+        code, self.plan, self.gradient = plan.code, plan, arrays.of_kernel
+        self.patches, self.inner = plan.patches(arrays.image), plan.block // plan.problem.depth
+        _, self.panel = tile_shape(code.cpu, plan.outputs)
+        self.tiles = _Stack(plan, self.inner, spread(plan.inputs))
+        self.sums = _Stack(plan, plan.inputs, self.panel, 1 if plan.single else plan.outputs // self.panel)
+        if not plan.single:
+            for word in code.range(self.sums.words, code.cpu.lanes):
+                (self.sums.start + word).store(code.constant(0.0))
+
+    def add(self, first: Value, cotangents: _Stack, ahead: list[Span]) -> None:
+        plan, code, count = self.plan, self.plan.code, self.plan.outputs // self.panel
+        for tile in code.range(plan.block):
+            patch = self.patches.at(plan.grid.place(first + tile))
+            for channel in code.range(plan.inputs, code.cpu.lanes):
+                self.tiles.write_paired(tile, channel, apply(plan.matrices.patch, _reader(patch.pixels(channel))))
+
+        ahead = ahead + plan.spans([] if plan.single else [self.patches], first + plan.block)
+        large = self.sums.words + self.tiles.words + cotangents.words > CACHE_WORDS_B
+        for panel in code.range(count):
+            for point in code.range(plan.points):
+                turn = panel * plan.points + point
+                own = point if plan.single else turn
+                spans = [each.share(turn, count * plan.points) for each in ahead]
+                spans += [self.sums.span(own + 1), self.tiles.span(point + 1)] if large else []
+                right = self._pack(cotangents, point, panel * self.panel, large)
+                operands = self.tiles[point].transposed(), right, self.sums[own]
+                shape, add = (plan.inputs, self.inner, self.panel), plan.problem.add_products(code)
+                multiply_panel(code, add, *operands, shape, accumulate=not plan.single, ahead=spans)
+            if plan.single:
+                self.finish(panel * self.panel, 0)
+
+    def finish(self, left: Value, copy: Value | int) -> None:
+        plan, code = self.plan, self.plan.code
+        for channel in code.range(plan.inputs):
+            for column in code.range(self.panel, code.cpu.lanes):
+                first = self.gradient + (channel * plan.outputs + left + column)
+                for tap, value in enumerate(
+                    apply(transposed(plan.matrices.kernel), self.sums.reader(channel, column, copy))
+                ):
+                    place = first + tap * plan.inputs * plan.outputs
+                    (place + 4 * plan.outputs).prefetch()
+                    place.store(value)
+
+    def _pack(self, cotangents: _Stack, point: Value, left: Value, prefetch: bool) -> Matrix:
+        """A panel of one point's cotangents, in which a word of bfloat16 holds two tiles."""
+        code, problem = self.plan.code, self.plan.problem
+        packed = Matrix(code.scratch(self.inner * self.panel), self.panel)
+        for word in code.range(self.inner):
+            rows = [
+                cotangents[point].at(word * problem.depth + i).to(problem.dtype) + left for i in range(problem.depth)
+            ]
+            for column in range(0, self.panel, code.cpu.lanes):
+                places = [row + column for row in rows]
+                for place in places if prefetch and column % (16 * problem.depth) == 0 else []:
+                    (place + cotangents.stride * problem.depth).prefetch()
+                vector = (
+                    code.interleave(*(each.halves() for each in places)) if problem.depth == 2 else places[0].load()
+                )
+                packed.at(word, column).store(vector)
+        return packed
 
 
-def _gather(start: Pointer, stride: int, count: int) -> list[Value]:
-    return [(start + i * stride).load() for i in range(count)]
-
-
-def _scatter(start: Pointer, stride: int, values: Sequence[Value]) -> None:
-    for i, value in enumerate(values):
-        (start + i * stride).store(value)
+CACHE_WORDS_B = 120 * 1024

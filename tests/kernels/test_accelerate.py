@@ -62,7 +62,7 @@ def plain(function):
 def test_flax_layers_get_our_kernels_and_keep_their_results(train):
     net = Net(train)
     found = kernels_in(accelerate(lambda x: net.apply(VARIABLES, x, mutable="batch_stats")), X)
-    assert found == ["activate", "convolve", "convolve", "convolve", "pool", *["sum_powers"] * train]
+    assert found == ["activate", "convolve", "convolve", "convolve_directly"]
     got, wanted = (jax.jit(step, static_argnums=(0, 1))(wrap, net, VARIABLES, X) for wrap in (accelerate, plain))
     assert_close(got, wanted)
 
@@ -77,7 +77,7 @@ def test_devices_share_batch_statistics(check_vma):
         mesh, specs = Mesh(np.array(jax.devices()[:2]), "batch"), (P(), P("batch"))
         return jax.jit(jax.shard_map(each, mesh=mesh, in_specs=specs, out_specs=specs, check_vma=check_vma))
 
-    assert {"sum_powers", "activate", "convolve"} <= set(kernels_in(spread(accelerate), VARIABLES, X))
+    assert {"activate_gradients", "convolve", "direct_gradients"} <= set(kernels_in(spread(accelerate), VARIABLES, X))
     assert "tanh" not in str(jax.make_jaxpr(spread(accelerate))(VARIABLES, X))
     assert_close(spread(accelerate)(VARIABLES, X), spread(plain)(VARIABLES, X))
 
@@ -129,7 +129,7 @@ def test_nnx_layers_get_them_too():
     def forward(state, x):
         return nnx.merge(outline, state, copy=True)(x)
 
-    assert kernels_in(accelerate(forward), state, X) == ["activate", "convolve", "sum_powers"]
+    assert kernels_in(accelerate(forward), state, X) == ["activate", "convolve_directly"]
     assert_close(jax.jit(accelerate(forward))(state, X), jax.jit(forward)(state, X))
 
 

@@ -71,7 +71,9 @@ def test_several_blocks_and_panels_match_xla(assert_agrees, processor):
 
 @pytest.mark.parametrize("inputs", [1, 3, 48])
 def test_bfloat16_errs_by_under_two_percent(assert_agrees, inputs):
-    assert_agrees(partial(conv, dtype=jnp.bfloat16), reference, shapes(7, 24, 20, inputs, 64), 0.02)
+    assert_agrees(
+        lambda *arrays: jnp.float32(conv(*arrays, dtype=jnp.bfloat16)), reference, shapes(7, 24, 20, inputs, 64), 0.02
+    )
 
 
 def test_the_accelerator_path_is_the_same_function(assert_agrees, monkeypatch):
