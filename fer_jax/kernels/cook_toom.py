@@ -10,7 +10,7 @@ from fer_jax.kernels.vector import Value
 
 # Interpolation points by patch side, besides infinity. In bfloat16, those for side 6 err by 0.9% where the
 # textbook's 0, ±1, ±2 err by 2.2%.
-POINTS = {1: [], 2: [0], 3: [1, -1], 4: [1, -1, 0], 5: [1 / 3, -1 / 3, 1.375, -1.375], 6: [0.625, -0.625, 1.5, -1.5, 0]}
+POINTS = {1: [], 2: [0], 3: [1, -1], 4: [1, -1, 0], 5: [1 / 3, -1 / 3, 1.375, -1.375], 6: [2 / 3, -2 / 3, 1.5, -1.5, 0]}
 
 Transform = list[np.ndarray]  # sparse factors of a matrix, in the order in which they apply
 
@@ -61,9 +61,14 @@ def apply(transform: Transform, square: Callable[[int], Value]) -> Iterator[Valu
 def _combine(weights: np.ndarray, values: Sequence[Value]) -> Value:
     """A weighted sum that skips zeros and starts with a weight of one, so that the rest are multiply-adds."""
     terms = [(float(weight), value) for weight, value in zip(weights, values, strict=True) if weight]
-    terms.sort(key=lambda term: term[0] != 1)
-    products = [value if weight == 1 else value * weight for weight, value in terms]
-    return sum(products[1:], products[0]) if products else values[0].code.constant(0.0)
+    if not terms:
+        return values[0].code.constant(0.0)
+    (weight, value), *rest = sorted(terms, key=lambda term: (term[0] != 1, term[0] < 0))
+    total = value if weight == 1 else value * weight
+    for weight, value in rest:  # without their signs, the weights take fewer registers
+        term = value if abs(weight) == 1 else value * abs(weight)
+        total = total + term if weight > 0 else total - term
+    return total
 
 
 def transposed(transform: Transform) -> Transform:

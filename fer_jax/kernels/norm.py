@@ -13,6 +13,7 @@ from fer_jax import kernels
 from fer_jax.errors import InputError
 from fer_jax.kernels import activations, custom_call, storage, vector
 from fer_jax.kernels.vector import AHEAD, Code, Pointer, Value
+from fer_jax.runtime import devices
 
 
 def moments(x: Array) -> Array:
@@ -89,6 +90,10 @@ class _Activation(NamedTuple):
     before: bool  # whether a shortcut is added before the activation
     after: bool
 
+    def value_and_slope(self, code: Code, z: Value) -> tuple[Value, Value]:
+        function = activations.rough_value_and_slope if self.dtype == "bfloat16" else activations.value_and_slope
+        return function(code, self.name, z)
+
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _activate(spec: _Activation, *arrays: Array) -> Array:
@@ -114,14 +119,16 @@ def sum_powers(code: Code, spec: tuple[tuple[int, ...], str], x: Pointer, sums: 
 
 def activate(code: Code, spec: _Activation, scale: Pointer, shift: Pointer, *buffers: Pointer) -> None:
     x, *shortcuts, out = (buffer.to(spec.dtype) for buffer in buffers)
-    for pixel in code.range(math.prod(spec.shape), spec.shape[-1]):
-        for channel in code.range(spec.shape[-1], code.cpu.lanes):
-            place = pixel + channel
-            z = (x + place).stream() * (scale + channel).load() + (shift + channel).load()
-            z = z + (shortcuts[0] + place).stream() if spec.before else z
-            value, _ = activations.value_and_slope(code, spec.name, z)
-            (out + place + AHEAD).prefetch()
-            (out + place).store(value + (shortcuts[-1] + place).stream() if spec.after else value)
+    channels, run = spec.shape[-1], _run(spec.shape)
+    for start in code.range(math.prod(spec.shape), run):
+        for channel in code.range(channels, code.cpu.lanes):
+            factor, offset = (scale + channel).load(), (shift + channel).load()
+            for pixel in code.range(run, channels):
+                place = start + channel + pixel
+                z = (x + place).stream() * factor + offset
+                value, _ = spec.value_and_slope(code, z + (shortcuts[0] + place).stream() if spec.before else z)
+                (out + place + AHEAD).prefetch()
+                (out + place).store(value + (shortcuts[-1] + place).stream() if spec.after else value)
 
 
 def activate_gradients(code: Code, spec: _Activation, scale: Pointer, shift: Pointer, *buffers: Pointer) -> None:
@@ -132,7 +139,7 @@ def activate_gradients(code: Code, spec: _Activation, scale: Pointer, shift: Poi
     for place, channel, add in _summing(code, spec.shape, buffers[count : count + 2]):
         value, factor = (x + place).stream(), (scale + channel).load()
         z = value * factor + (shift + channel).load()
-        _, slope = activations.value_and_slope(code, spec.name, z + (shortcut[0] + place).stream() if shortcut else z)
+        _, slope = spec.value_and_slope(code, z + (shortcut[0] + place).stream() if shortcut else z)
         inner = (cotangent + place).stream() * slope
         for array, gradient in zip(maps, (inner * factor, inner), strict=False):
             (array + place + AHEAD).prefetch()
@@ -143,9 +150,9 @@ def activate_gradients(code: Code, spec: _Activation, scale: Pointer, shift: Poi
 def _summing(code: Code, shape: tuple[int, ...], sums: Sequence[Pointer]) -> Iterator[tuple[Value, Value, Any]]:
     """Loops over an array's vectors: the place, the channel, and a function that adds to that channel's two sums.
 
-    A row of pixels is summed in registers first, which is faster and rounds less.
+    A run of pixels is summed in registers first, which is faster and rounds less.
     """
-    channels, row = shape[-1], math.prod(shape[-2:])
+    channels, row = shape[-1], _run(shape)
     for channel in code.range(channels, code.cpu.lanes):
         for each in sums:
             (each + channel).store(code.constant(0.0))
@@ -155,6 +162,11 @@ def _summing(code: Code, shape: tuple[int, ...], sums: Sequence[Pointer]) -> Ite
             for pixel in code.range(row, channels):
                 yield start + pixel + channel, channel, functools.partial(_add_to, partial)
             _add_to([each + channel for each in sums], *(part.load() for part in partial))
+
+
+def _run(shape: tuple[int, ...]) -> int:
+    """The length of a run of pixels that goes through one vector of channels after another."""
+    return devices.largest_divisor(math.prod(shape[:-1]), max(8, AHEAD // shape[-1])) * shape[-1]
 
 
 def _add_to(totals: list[Pointer], *values: Value) -> None:

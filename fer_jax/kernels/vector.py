@@ -170,6 +170,7 @@ class Code:
 
     def __init__(self, builder: ir.IRBuilder, cpu: Processor, scratch: Any) -> None:
         self.ir, self.cpu = builder, cpu
+        builder.function.attributes.alignstack = 64  # or a vector that leaves the registers straddles two cache lines
         self.vector, self.integers = ir.VectorType(FLOAT, cpu.lanes), ir.VectorType(INT32, cpu.lanes)
         self.scratch_words = 0
         self._scratch = Pointer(self, scratch)
@@ -253,6 +254,17 @@ class Code:
         for coefficient in reversed(coefficients[:-1]):
             total = total * x + coefficient
         return total
+
+    def nearest_index(self, x: Value, first: int, count: int) -> Value:
+        """For `look_up`: which of the `count` whole numbers from `first` on is nearest."""
+        low, high = self.constant(2.0**23), self.constant(2.0**23 + count - 1)  # the lowest bits then count from zero
+        index = self.maximum(x + (2.0**23 - first), low)
+        return Value(self, self.ir.bitcast(self.where(index > high, high, index).raw, self.integers))
+
+    def look_up(self, table: list[float], index: Value) -> Value:
+        """In each lane, one of 32 numbers. For AVX-512 alone."""
+        low, high = self.constant(table[:16]).raw, self.constant(table[16:]).raw
+        return Value(self, self.call("llvm.x86.avx512.vpermi2var.ps.512", self.vector, low, index.raw, high))
 
     def swap(self, x: Value, distance: int) -> Value:
         """Exchanges the lanes whose numbers differ by just this power of two."""

@@ -20,7 +20,8 @@ from fer_jax.kernels.vector import Code, Pointer, Value, round_up, spread
 
 MAX_KERNEL = max(POINTS) - 1
 BLOCK_WORDS = 64 * 1024  # of transformed tiles at a time: well inside a second-level cache
-LEAST_F, LEAST_B, SINGLE_F, SINGLE_B = 48, 96, 150, 300
+LEAST_F, LEAST_B, SINGLE_F, SINGLE_B = 48, 48, 150, 150
+PW = PP = PR = 0
 
 
 def tile_side(problem: Problem) -> int:
@@ -76,6 +77,7 @@ class _Stack:
         """A vector for each point. In bfloat16, a word holds two neighbouring columns."""
         start = self[0].at(row).to(dtype) + column
         for point, value in enumerate(values):
+            if PW: (start + point * self.stride * self.depth + PW * self.depth).prefetch()
             (start + point * self.stride * self.depth).store(value)
 
     def write_paired(self, row: Value, column: Value, values: Iterable[Value], copy: Value | int = 0) -> None:
@@ -83,11 +85,15 @@ class _Stack:
         start = self[copy * self.points].at(row // self.depth, column)
         for point, value in enumerate(values):
             place = start + point * self.stride
+            if PP: (place + PP).prefetch()
             place.push(value) if self.depth == 2 else place.store(value)
 
     def reader(self, row: Value, column: Value, copy: Value | int = 0):
         start = self[copy * self.points].at(row, column)
-        return lambda point: (start + point * self.stride).load()
+        def read(point):
+            if PR: (start + point * self.stride + PR).prefetch()
+            return (start + point * self.stride).load()
+        return read
 
 
 def _reader(places: Sequence[Pointer]):
