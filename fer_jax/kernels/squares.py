@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fer_jax.kernels.problem import Shape
 from fer_jax.kernels.tiles import Span
-from fer_jax.kernels.vector import BYTES, Code, Pointer, Value
+from fer_jax.kernels.vector import BYTES, Pointer, Value
 
 
 class Place(NamedTuple):

@@ -136,7 +136,7 @@ class Pointer:
         builder.store(builder.zext(builder.bitcast(mask.raw, ir.IntType(self.code.cpu.lanes)), INT16), self.raw, 2)
 
     def push(self, value: Value) -> None:
-        """Shifts `value` into a vector of words, as bfloat16. Two pushes leave pairs, with the first in the low half."""
+        """Shifts `value` into a vector of words, as bfloat16. Two pushes leave pairs, the first in the low half."""
         code, lanes = self.code, self.code.cpu.lanes
         rounded = code.ir.add(code.ir.bitcast(value.raw, code.integers), ir.Constant(code.integers, 0x8000))
         sides = [code.ir.bitcast(each, ir.VectorType(INT16, 2 * lanes)) for each in (self.load().raw, rounded)]

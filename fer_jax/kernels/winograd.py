@@ -9,7 +9,7 @@ The stride is 1, and the input channels fill whole vectors.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from fer_jax.kernels.cook_toom import POINTS, apply, transforms, transposed
 from fer_jax.kernels.epilogue import Cotangents, Results
@@ -21,7 +21,6 @@ from fer_jax.kernels.vector import Code, Pointer, Value, round_up, spread
 MAX_KERNEL = max(POINTS) - 1
 BLOCK_WORDS = 64 * 1024  # of transformed tiles at a time: well inside a second-level cache
 LEAST_F, LEAST_B, SINGLE_F, SINGLE_B = 48, 48, 150, 150
-PW = PP = PR = 0
 
 
 def tile_side(problem: Problem) -> int:
@@ -77,7 +76,6 @@ class _Stack:
         """A vector for each point. In bfloat16, a word holds two neighbouring columns."""
         start = self[0].at(row).to(dtype) + column
         for point, value in enumerate(values):
-            if PW: (start + point * self.stride * self.depth + PW * self.depth).prefetch()
             (start + point * self.stride * self.depth).store(value)
 
     def write_paired(self, row: Value, column: Value, values: Iterable[Value], copy: Value | int = 0) -> None:
@@ -85,18 +83,14 @@ class _Stack:
         start = self[copy * self.points].at(row // self.depth, column)
         for point, value in enumerate(values):
             place = start + point * self.stride
-            if PP: (place + PP).prefetch()
             place.push(value) if self.depth == 2 else place.store(value)
 
-    def reader(self, row: Value, column: Value, copy: Value | int = 0):
+    def reader(self, row: Value, column: Value, copy: Value | int = 0) -> Callable[[int], Value]:
         start = self[copy * self.points].at(row, column)
-        def read(point):
-            if PR: (start + point * self.stride + PR).prefetch()
-            return (start + point * self.stride).load()
-        return read
+        return lambda point: (start + point * self.stride).load()
 
 
-def _reader(places: Sequence[Pointer]):
+def _reader(places: Sequence[Pointer]) -> Callable[[int], Value]:
     return lambda i: places[i].load()
 
 
