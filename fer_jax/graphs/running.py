@@ -65,7 +65,10 @@ class Session:
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         content = model if isinstance(model, bytes) else model.SerializeToString()
-        self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        # That optimiser folds a padding with zeros into the next pooling, in many versions even where they differ.
+        self._session = onnxruntime.InferenceSession(
+            content, options, ["CPUExecutionProvider"], disabled_optimizers=["Pad_Fusion"]
+        )
         self._outputs = [each.name for each in self._session.get_outputs()]
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

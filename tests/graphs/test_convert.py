@@ -143,6 +143,9 @@ CASES = {
         lax.reduce_window(x, 0.0, lax.add, (1, 1, 1, 3), (1, 1, 1, 1), "SAME"),
         lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 2), (1, 1, 1, 1), "VALID", window_dilation=(1, 2, 1, 1)),
     ],
+    "zeros before a maximum": lambda x: [
+        nn.max_pool(jnp.pad(-jnp.abs(x), ((0, 0), (1, 1), (1, 1), (0, 0))), (3, 3), (2, 2)),
+    ],
     "products": lambda x: [
         nn.Dense(3)(x.reshape(len(x), -1)),
         nn.DenseGeneral((2, 3), axis=(1, 3))(x),
