@@ -18,6 +18,8 @@ from fer_jax.experiment.leaks import Leaks
 from fer_jax.inference.model import SOFTMAX, WEIGHTED
 from fer_jax.models.stored import onnx_obstacle
 
+SMALL_AND_GREY = "fer2013", "ferplus", "synthetic"  # layouts
+
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
@@ -77,12 +79,26 @@ def _heads_for_embeddings(config: ConfigDict, dataset: Source, given: Given) -> 
     return HeadSettings.of(config, list(heads.HEADS), "embeddings")
 
 
+def _detail_notes(source: NetworkSource) -> list[str]:
+    """The presets for faces keep 48 grey pixels, which is far less of a photo than a pretrained network can use."""
+    inputs = source.model.inputs
+    side, _, channels = inputs.network_shape
+    if source.dataset.layout in SMALL_AND_GREY or (2 * inputs.size > side and inputs.channels == channels):
+        return []
+    kept, taken = ("grey" if count == 1 else "colour" for count in (inputs.channels, channels))
+    return [
+        f"The images are kept at {inputs.size} pixels in {kept}, but the network takes {side} in {taken}. "
+        f"If yours have more, add --config.data.size={side} --config.data.channels={channels}."
+    ]
+
+
 def _network_notes(subject: str, source: NetworkSource, plan: Plan) -> list[str]:
     network, pretrained, notes = source.model.network, source.model.pretrained, []
     if pretrained is None:
         notes.append(f"{subject} started from scratch, without pretrained weights.")
     else:
         notes.append(f"{subject} started from {pretrained.pinned or source.config.model.weights}.")
+        notes += _detail_notes(source)
     if leaked := Leaks.find(source.seen_before, source.dataset, plan.folds):
         notes.append(f"Those weights had trained on {leaked}: go by the scores on unseen images.")
     if not network.built_in:

@@ -58,8 +58,13 @@ def fit_once(
         return extractor, training, seconds
 
 
-def extract_once(key: str, extractor: Extractor, dataset: Source, rows: np.ndarray, workers: Workers) -> Embedding:
-    """The features of sorted `rows`. Only those that no earlier call has computed are computed."""
+def extract_once(
+    key: str, extractor: Extractor, dataset: Source, rows: np.ndarray, workers: Workers, with_logits: bool
+) -> Embedding:
+    """The features of sorted `rows`. Only those that no earlier call has computed are computed.
+
+    Without logits, a frozen network's entry serves any number of classes.
+    """
     with caches.entry("features", key) as folder:
         parts, missing = [], rows
         for path in sorted(folder.glob("[!.]*.safetensors")):
@@ -74,7 +79,8 @@ def extract_once(key: str, extractor: Extractor, dataset: Source, rows: np.ndarr
         for start in range(0, len(missing), CHUNK):
             logger.info("Computing features: %d of %d images are done", start, len(missing))
             chunk = missing[start : start + CHUNK]
-            parts.append((chunk, workers.extract(extractor, dataset, chunk)))
+            embedding = workers.extract(extractor, dataset, chunk)
+            parts.append((chunk, embedding if with_logits else Embedding(embedding.features)))
             _store(folder, *parts[-1])
     if not parts:
         return workers.extract(extractor, dataset, rows)

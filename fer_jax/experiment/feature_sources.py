@@ -96,8 +96,8 @@ class NetworkSource:
             each for each in flatten(config).items() if each[0].startswith(sections) and each[0] not in UNIMPORTANT
         ]
         code = code_of(config, trainer.given_model, trainer.given_loss, trainer.num_classes)
-        steps = 0 if self.frozen else trainer.steps_per_epoch
-        return files.digest(settings, code, steps, pretrained and pretrained.identity)
+        steps, network = 0 if self.frozen else trainer.steps_per_epoch, self.model.network
+        return files.digest(settings, network.name, network.options, code, steps, pretrained and pretrained.identity)
 
     def feature_bytes(self) -> int:
         return 4 * self.model.anatomy.feature_width

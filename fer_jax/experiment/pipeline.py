@@ -128,11 +128,14 @@ class FittedSource:
     dataset: Source
     workers: Workers
     cache_key: str | None  # of its features, if other folds or runs could use them
+    has_softmax: bool
 
     def embed(self, rows: np.ndarray) -> Embedding:
         if self.cache_key is None:
             return self.workers.extract(self.extractor, self.dataset, rows)
-        return feature_cache.extract_once(self.cache_key, self.extractor, self.dataset, rows, self.workers)
+        return feature_cache.extract_once(
+            self.cache_key, self.extractor, self.dataset, rows, self.workers, self.has_softmax
+        )
 
 
 def train_source(
@@ -146,7 +149,7 @@ def train_source(
     else:
         extractor, training = source.fit(partition, folder, workers)
         seconds["train"] = training.seconds
-    return FittedSource(extractor, training, dataset, workers, key)
+    return FittedSource(extractor, training, dataset, workers, key, source.has_softmax)
 
 
 def extract(

@@ -53,9 +53,11 @@ def choose_network(config: ConfigDict, num_classes: int, model: Any = None) -> N
         return Network(reference_to(model), num_classes, config.model.options, features, model)
     name = name if model is None else reference_to(model)
     described = architecture(config.model.weights) if config.model.weights and name in BUILT_IN else None
-    chosen, needed = described or (name, {})
-    if config.model.weights and name not in BUILT_IN:  # it may be a copy of one of our files
-        needed = options_for(config.model.weights, model or find_class(name))
+    if described and described[0] in BUILT_IN:
+        chosen, needed = described
+    else:  # this network, or that of an earlier run, may be a copy of one of our files
+        chosen = name
+        needed = options_for(config.model.weights, model or find_class(name)) if config.model.weights else {}
     if chosen != name or name not in BUILT_IN:
         takes = arguments_of(model or find_class(chosen))
         settings = {setting: value for setting, value in settings.items() if setting in takes}

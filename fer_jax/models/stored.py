@@ -149,11 +149,26 @@ class StoredNetwork:
 
     @classmethod
     def of_run(cls, location: str, code: Any = None) -> "StoredNetwork":
-        folder = manifest.model_folder(location)
-        if (blocks := manifest.Manifest.read(folder).blocks) != ["network"]:
-            kind = "is a fused model" if len(blocks) > 1 else "has no network"
-            raise InputError(f"{location} {kind}, but a run of one network is needed here")
-        return cls.load(manifest.block_stem(folder, 0), code)
+        return cls.load(_only_network(location), code)
+
+
+def network_of_run(location: str) -> tuple[str, dict[str, Any]]:
+    """The name and the options of a run's network. Its weights are not read."""
+    stem = _only_network(location)
+    description = files.read_json(stem.with_suffix(".json"))
+    network = description.get("network", description)  # format 1 has them at the top
+    try:
+        return network["name"], network["options"]
+    except KeyError as missing:
+        raise InputError(f"the network {stem} is damaged: it lacks {missing}") from None
+
+
+def _only_network(location: str) -> Path:
+    folder = manifest.model_folder(location)
+    if (blocks := manifest.Manifest.read(folder).blocks) != ["network"]:
+        kind = "is a fused model" if len(blocks) > 1 else "has no network"
+        raise InputError(f"{location} {kind}, but a run of one network is needed here")
+    return manifest.block_stem(folder, 0)
 
 
 def from_format_1(description: Mapping[str, Any], arrays: Arrays) -> dict[str, Any]:

@@ -9,11 +9,12 @@ from flax.traverse_util import flatten_dict
 from fer_jax.errors import InputError
 from fer_jax.models import convnext, matconvnet, resnet, timm, vgg, vit
 from fer_jax.models.pretrained import Pretrained
-from fer_jax.models.stored import StoredNetwork
+from fer_jax.models.stored import StoredNetwork, network_of_run
 from fer_jax.runtime.files import BUNDLED, locate
 
 SCRATCH = "To train from scratch instead, pass --config.model.weights= with nothing after it"
 FAMILIES = {"vit": vit, "convnext": convnext, "resnet": resnet, "vgg": vgg}  # by their model.name
+TRAINING_OPTIONS = "dropout", "conv_dropout", "drop_path", "output_std"  # which a run does not pass on with its weights
 TIMM_EXAMPLES = {  # for each model_type of the transformers library
     "vit": "vit_base_patch16_224.augreg_in21k_ft_in1k",
     "clip": "vit_base_patch16_clip_224.openai",
@@ -25,10 +26,13 @@ TIMM_EXAMPLES = {  # for each model_type of the transformers library
 
 
 def architecture(source: str) -> tuple[str, dict[str, Any]] | None:
-    """The `model.name` and the options that the weights need, from their config.json. No weights are downloaded.
+    """The `model.name` and the options that the weights need, from their run or config.json. No weights are read.
 
-    It is None for weights without such a description: an earlier run, a .mat file, or a lone .safetensors file.
+    It is None for weights without such a description: a .mat file, or a lone .safetensors file.
     """
+    if _is_run(source):
+        name, options = network_of_run(source)
+        return name, {option: value for option, value in options.items() if option not in TRAINING_OPTIONS}
     checkpoint = _checkpoint(source)
     if not checkpoint or not (checkpoint.pinned or checkpoint.config.keys() & {"architecture", "model_type"}):
         return None
@@ -52,7 +56,7 @@ def architecture(source: str) -> tuple[str, dict[str, Any]] | None:
 
 
 def options_for(source: str, own: type) -> dict[str, Any]:
-    """Those of `architecture`'s options that a user's class takes, if it has a loader, as a copy of one of ours has.
+    """Those of `architecture`'s options that another class takes, if it has a loader, as ours and their copies have.
 
     Some, such as a ViT's heads and its kind of GELU, cannot be told from the tensors.
     """
@@ -76,6 +80,10 @@ def load_weights(source: str, module: Any) -> Pretrained:
     return dataclasses.replace(pretrained, dont_load=tuple(getattr(module, "dont_load", ())))
 
 
+def _is_run(source: str) -> bool:
+    return source == BUNDLED or (not source.startswith("hf:") and locate(source).is_dir())
+
+
 def _checkpoint(source: str) -> timm.Checkpoint | None:
     if source.startswith("hf:"):
         return timm.Checkpoint.of_hub(source)
@@ -87,7 +95,7 @@ def _checkpoint(source: str) -> timm.Checkpoint | None:
 
 def _read(source: str) -> Pretrained:
     path = locate(source)
-    if source == BUNDLED or path.is_dir():
+    if _is_run(source):
         stored = StoredNetwork.of_run(source)
         arrays = flatten_dict(stored.variables, sep="/")
         inputs = stored.inputs

@@ -1,6 +1,7 @@
 """Choosing an architecture from its config.json, pinning, and fitting weights to any module."""
 
 import json
+from pathlib import Path
 
 import flax.linen as nn
 import huggingface_hub
@@ -127,7 +128,12 @@ def test_a_users_class_gets_the_options_that_it_takes(tmp_path):
 
 
 def test_weights_without_a_description_have_no_architecture(tmp_path):
-    assert [architecture(each) for each in (write(tmp_path), "bundled", str(tmp_path), "vgg-face.mat")] == [None] * 4
+    assert [architecture(each) for each in (write(tmp_path), "vgg-face.mat")] == [None] * 2
+
+
+def test_a_run_of_either_format_describes_its_network():
+    assert architecture("bundled")[0] == "fast"
+    assert architecture(str(Path(__file__).parents[1] / "stored/format1/network"))[1]["stem"] == 4
 
 
 @pytest.mark.parametrize("source", ["hf:resnet18", "hf:timm/resnet18@", "hf:", "hf:a/b/c"])
