@@ -16,16 +16,19 @@ from fer_jax.experiment.pipeline import prepare
 from fer_jax.experiment.workers import Workers
 from fer_jax.models import vit
 from fer_jax.models.building import build
+from fer_jax.training.parameters import by_path
 
 WIDTH = 16
-IMAGES = np.random.default_rng(0).integers(256, size=(60, 16, 16, 3), dtype=np.uint8)
+IMAGES = np.random.default_rng(0).integers(112, 144, size=(60, 16, 16, 3), dtype=np.uint8)
 
 
 def write_clip(folder, architecture="vit_tiny_patch8_clip_quickgelu_16"):
     shapes = {"cls_token": (1, 1, WIDTH), "pos_embed": (1, 5, WIDTH), "patch_embed.proj.weight": (WIDTH, 3, 8, 8)}
-    weights = dict.fromkeys(["norm_pre", "norm", "blocks.0.norm1", "blocks.0.norm2"], (WIDTH,))
+    weights = dict.fromkeys(["norm_pre", "norm"], (WIDTH,))
     factors = {"attn.qkv": (3, 1), "attn.proj": (1, 1), "mlp.fc1": (4, 1), "mlp.fc2": (1, 4)}
-    weights |= {f"blocks.0.{name}": (rows * WIDTH, columns * WIDTH) for name, (rows, columns) in factors.items()}
+    for block in "blocks.0", "blocks.1":
+        weights |= {f"{block}.norm1": (WIDTH,), f"{block}.norm2": (WIDTH,)}
+        weights |= {f"{block}.{name}": (rows * WIDTH, columns * WIDTH) for name, (rows, columns) in factors.items()}
     for name, shape in weights.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
     rng, inputs = np.random.default_rng(0), {"input_size": [3, 16, 16], "mean": [0.5] * 3, "std": [0.25] * 3}
@@ -34,10 +37,10 @@ def write_clip(folder, architecture="vit_tiny_patch8_clip_quickgelu_16"):
     return folder / "w.safetensors"
 
 
-def probe(weights, **changes):
+def probe(weights, name="probe", **changes):
     small = {"data.size": 16, "data.channels": 3, "model.size": 16, "model.precision": "float32"}
     changes = {field.replace("__", "."): value for field, value in changes.items()}
-    return preset(flatten(load_config("probe")) | small | {"model.weights": weights} | changes)
+    return preset(flatten(load_config(name)) | small | {"model.weights": weights} | changes)
 
 
 def labelled(classes):
@@ -46,7 +49,7 @@ def labelled(classes):
 
 @pytest.fixture(autouse=True)
 def tiny_vit(monkeypatch, tmp_path):
-    monkeypatch.setitem(vit.SIZES, "tiny", {"width": WIDTH, "depth": 1, "heads": 2})
+    monkeypatch.setitem(vit.SIZES, "tiny", {"width": WIDTH, "depth": 2, "heads": 2})
     monkeypatch.setenv("FER_JAX_CACHE", str(tmp_path / "cache"))
 
 
@@ -61,6 +64,18 @@ def test_a_run_passes_on_its_network_with_its_weights(tmp_path):
         features = jax.jit(built.network.apply)(variables, built.inputs(IMAGES[:2]))[1]["features"]
         np.testing.assert_allclose(features, wanted, atol=1e-4)
         assert built.network.module.drop_path == 0
+
+
+def test_finetune_trains_the_top_alone_and_flags_unfamiliar_images(tmp_path):
+    config = probe(write_clip(tmp_path), "finetune:dsd", model__trained_layers=3, dsd__phases="1D 1S", train__epochs=2)
+    assert prepared(config, tmp_path).sources["vit"].trainer.recipe.frozen_output == "block01"
+    fer_jax.run(config, tmp_path / "run", data=labelled(2))
+    model, before = fer_jax.load(tmp_path / "run"), by_path(build(config, 2).pretrained_variables()["params"])
+    after = by_path(model.blocks[0].network.variables["params"])
+    assert {path.split("/")[0] for path in before if (before[path] != after[path]).any()} == {"block02", "norm"}
+    assert np.mean(after["block02/mlp/fc1/kernel"] == 0) == pytest.approx(0.3, abs=0.01)
+    assert model.unfamiliar(IMAGES).mean() < 0.1
+    assert model.unfamiliar(np.zeros_like(IMAGES[:1])).all()
 
 
 def test_cached_features_serve_another_number_of_classes(tmp_path, monkeypatch):
