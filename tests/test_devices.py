@@ -13,7 +13,7 @@ WAIT = "--xla_cpu_collective_call_warn_stuck_timeout_seconds=600"
 @pytest.mark.parametrize(("accelerator", "before", "after"), [(False, "", WAIT), (True, "", OFF), (True, ON, ON)])
 def test_the_set_up_suits_the_machine_and_yields_to_the_user(monkeypatch, accelerator, before, after):
     monkeypatch.setenv("XLA_FLAGS", before)
-    monkeypatch.setattr(process, "_may_have_accelerator", lambda: accelerator)
+    monkeypatch.setattr(process, "_has_plugins", lambda: accelerator)
     monkeypatch.setattr(process.platform, "libc_ver", lambda: ("glibc", ""))
     with mock.patch.object(process, "_keep_memory") as keep_memory:
         process.setup.__wrapped__()

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from fer_jax.data import Source
 from fer_jax.models.inputs import Inputs
+from fer_jax.runtime import compiling
 from fer_jax.training.augment import Augmentation
 
 SAMPLES, DRAWS = 8, 3
@@ -22,5 +23,5 @@ def augmented(config: ConfigDict, dataset: Source, train: np.ndarray) -> np.ndar
     def draw(images: jax.Array) -> jax.Array:
         return jax.vmap(batch, (None, 0))(images, jax.random.split(jax.random.key(0), (DRAWS, len(images))))
 
-    drawn = jax.jit(draw)(images)
+    drawn = jax.jit(draw, compiler_options=compiling.UNOPTIMISED)(images)
     return np.concatenate([images[None], np.asarray(drawn).clip(0, 255).round().astype(np.uint8)])

@@ -5,8 +5,8 @@ import os
 import jax
 
 from fer_jax.errors import InputError
-from fer_jax.kernels import selfcheck, vector
-from fer_jax.runtime import devices
+from fer_jax.kernels import vector
+from fer_jax.runtime import devices, selfcheck
 
 
 def tuned() -> bool:
@@ -16,20 +16,10 @@ def tuned() -> bool:
 
 def turned_off() -> bool:
     """Whether only XLA's operations and gradients may be used: by the user's wish, or since our kernels fail here."""
-    return _unwanted() or (devices.on_cpu() and not selfcheck.passes())
-
-
-def prepare() -> None:
-    """Starts to find out, in the background, what `tuned` will soon be asked."""
-    if not _unwanted() and devices.on_cpu():
-        selfcheck.begin()
-
-
-def _unwanted() -> bool:
     wanted = os.environ.get("FER_JAX_KERNELS", "")
     if wanted not in ("", "xla"):
         raise InputError(f"FER_JAX_KERNELS must be xla, or not set, but it is {wanted!r}")
-    return bool(wanted)
+    return bool(wanted) or (devices.on_cpu() and not selfcheck.passes())
 
 
 def best_precision() -> str:

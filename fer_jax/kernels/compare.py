@@ -11,7 +11,8 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from fer_jax.kernels import conv, dense, norm, pool, quantise, selfcheck
+from fer_jax.kernels import conv, dense, norm, pool, quantise
+from fer_jax.runtime import compiling, selfcheck
 
 IMAGES = (1, 2, 2, 16)
 
@@ -53,7 +54,8 @@ def disagreements() -> list[str]:
     def run(arguments: Any) -> Any:
         return {name: [both_ways(each, arguments[name]) for each in case[:2]] for name, case in CASES.items()}
 
-    results = jax.device_get(jax.jit(run, compiler_options={"xla_backend_optimization_level": 0})(arguments))
+    program = compiling.trace(jax.jit(run), arguments).lower().compile(compiling.UNOPTIMISED)
+    results = jax.device_get(program(arguments))
     return [
         name
         for name, pair in results.items()

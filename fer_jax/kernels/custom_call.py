@@ -11,11 +11,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import llvmlite
 from llvmlite import binding, ir
 
 from fer_jax.kernels.vector import INDEX, INT32, POINTER, Code, Pointer, Processor, processor
-from fer_jax.runtime import compiling, devices, files
+from fer_jax.runtime import compiling, devices, files, selfcheck
 
 Kernel = Callable[..., None]  # (code, spec, *inputs, *outputs), where the inputs and outputs are pointers
 
@@ -56,7 +55,7 @@ def _compile(kernel: Kernel, spec: Hashable, inputs: int, outputs: int, cpu: Pro
     A stored kernel is its scratch size in eight bytes, and then an object file.
     """
     name = f"{kernel.__name__}_{files.digest(spec, inputs, outputs, cpu)[:12]}"
-    path = files.cache_dir("kernels") / toolchain() / name
+    path = files.cache_dir("kernels") / selfcheck.toolchain() / name
     if stored := _read_checked(path):
         return name, int.from_bytes(stored[:8]), compiling.helper.submit(_register, name, stored[8:])
     with compiling.no_garbage_collection():
@@ -105,14 +104,6 @@ def _machine() -> binding.TargetMachine:
     return binding.Target.from_default_triple().create_target_machine(
         cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=2, jit=True
     )
-
-
-@functools.cache
-def toolchain() -> str:
-    """Changes with anything that generated code depends on, besides its kernel and shapes."""
-    sources = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))]
-    host = binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
-    return files.digest(sources, llvmlite.__version__, host)
 
 
 def _read_checked(path: Path) -> bytes | None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+UNOPTIMISED = {"xla_backend_optimization_level": 0}  # XLA's options for a small program that runs once
 helper = ThreadPoolExecutor(1, "fer-jax-compiler")  # more would only queue up for llvmlite's one lock
 
 _awaited = contextvars.ContextVar[list[Future[Any]] | None]("awaited", default=None)

@@ -9,9 +9,7 @@ import platform
 from importlib.util import find_spec
 from typing import Any
 
-import jax
-
-from fer_jax.runtime import devices
+from fer_jax.runtime import compiling, selfcheck
 from fer_jax.runtime.files import cache_dir
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
@@ -25,13 +23,20 @@ def setup() -> None:
     It turns on JAX's compilation cache and makes a CPU device for each core. Without an accelerator it has
     the allocator keep freed memory and lets cores wait longer for each other. For a GPU it leaves products to cuBLAS.
     """
+    if not _has_plugins() and not os.environ.get("FER_JAX_KERNELS"):
+        selfcheck.begin()
+    with compiling.no_garbage_collection():
+        import jax
+
+        from fer_jax.runtime import devices
+
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         with contextlib.suppress(RuntimeError):  # JAX has started already, and keeps its devices
             jax.config.update("jax_num_cpu_devices", devices.cpu_devices(devices.cores()))
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    if _may_have_accelerator():
+    if _has_plugins() and jax.config.values["jax_platforms"] != "cpu":
         _default_flag("xla_gpu_enable_triton_gemm", "false")  # or XLA tries Triton on Muon's products for minutes
         return
     # In a large network's step one core can wait long for another, and XLA would end the process after a minute.
@@ -45,9 +50,9 @@ def _default_flag(name: str, value: str) -> None:
         os.environ["XLA_FLAGS"] = f"{flags} --{name}={value}".strip()
 
 
-def _may_have_accelerator() -> bool:
-    """By the installed plug-ins. Asking JAX would start it, and it could then join no other hosts."""
-    return jax.config.values["jax_platforms"] != "cpu" and any(map(find_spec, ("jax_plugins", "libtpu")))
+def _has_plugins() -> bool:
+    """Whether there may be an accelerator. Asking JAX would start it, and it could then join no other hosts."""
+    return any(map(find_spec, ("jax_plugins", "libtpu")))
 
 
 def _keep_memory(libc: Any) -> None:

@@ -71,10 +71,18 @@ class Dispatcher:
         inputs = jax.make_array_from_callback((*rows.shape, *self._inputs.shape[1:]), sharding, read)
         return batches | {"frozen_output" if self._frozen else "image": inputs}
 
+    def trace(self, state: TrainState, batches: Batch) -> None:
+        """The first half of compiling `train`, for which the state's shapes are enough. It is done only once."""
+        if isinstance(self._steps, jax.stages.Wrapped):
+            everywhere = NamedSharding(self.mesh, P())
+            shapes = jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=everywhere), state)
+            self._steps = compiling.trace(self._steps, shapes, batches).lower()
+
     def train(self, state: TrainState, batches: Batch) -> tuple[TrainState, Any]:
         """A step for each of the loaded batches. It uses up `state`, and returns each step's metrics."""
-        if hasattr(self._steps, "trace"):  # not compiled yet
-            self._steps = compiling.trace(self._steps, state, batches).lower().compile()
+        self.trace(state, batches)
+        if isinstance(self._steps, jax.stages.Lowered):
+            self._steps = self._steps.compile()
             if hosts.count() > 1:  # they finish at different times, and a first exchange between CPUs waits only 30 s
                 hosts.exchange(None)
         state, metrics = self._steps(state, batches)

@@ -31,7 +31,7 @@ class FrozenCache:
             return recipe.model.network.forward(variables, x, features=False)[1][str(recipe.frozen_output)]
 
         def outputs(variables: Tree, batch: Array) -> Array:
-            run = kernels.accelerate(frozen_layers, "int8" if recipe.frozen_in_int8 else recipe.precision)
+            run = kernels.accelerate(frozen_layers, recipe.frozen_precision)
             each = [run(variables, recipe.inputs(batch, view)) for view in views]
             return jnp.stack(each, 1).astype(recipe.precision)  # the next product rounds to that anyway
 

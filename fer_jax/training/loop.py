@@ -28,7 +28,7 @@ from fer_jax.training.parameters import Tree
 from fer_jax.training.progress import Progress
 from fer_jax.training.recipe import create_recipe
 from fer_jax.training.sampling import class_weights, epoch_order, with_rotated_copies
-from fer_jax.training.state import TrainState, initial_state
+from fer_jax.training.state import TrainState, initial_state, initial_state_beside
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +84,11 @@ class Trainer:
             )
 
     def start(self) -> TrainState:
-        return initial_state(self.recipe, self.config.seed)
+        """The state at step zero. Its step is traced meanwhile, on any rows, unless that waits for frozen outputs."""
+        if not self.config.train.epochs or self.recipe.frozen_output:
+            return initial_state(self.recipe, self.config.seed)
+        batches = self.dispatcher.load(*next(self.batches(np.flatnonzero(_classes(self.samples, ...) >= 0)[:1], 1)))
+        return initial_state_beside(lambda state: self.dispatcher.trace(state, batches), self.recipe, self.config.seed)
 
     def fit(self, train: np.ndarray, validation: np.ndarray, folder: Path) -> tuple[Tree, list[Record]]:
         """Trains, or goes on from the checkpoints in `folder`. Returns the kept variables and the history."""
@@ -206,7 +210,7 @@ def _copy(state: TrainState) -> TrainState:
     return jax.tree.map(jnp.copy, state)
 
 
-def _classes(samples: Split, rows: np.ndarray) -> np.ndarray:
+def _classes(samples: Split, rows: Any) -> np.ndarray:
     return samples.labels[rows] if samples.targets is None else samples.targets[rows].argmax(1)
 
 

@@ -1,7 +1,6 @@
 """The recipe: all of a training run that stays the same from step to step, read from its config."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -34,21 +33,16 @@ class Recipe:
     loss: Loss
     optimizer: Optimizer
     schedule: Schedule
-    wanted_precision: str  # of the products, or "auto"
+    precision: str  # of the products
     micro_batch: int | None
     average: float  # the decay of the weights' moving average, or 0 for none
     frozen: tuple[str, ...]  # how the paths of frozen parameters start
     frozen_output: str | None  # a named output that only frozen layers lead to, and that can be computed once
-    frozen_in_int8: bool  # whether that is computed in int8
+    frozen_precision: str  # in which that is computed
 
     @property
     def inputs(self) -> Inputs:
         return self.model.inputs
-
-    @functools.cached_property
-    def precision(self) -> str:
-        """Found out late, since on a new machine it has to wait for the check of the kernels."""
-        return kernels.best_precision() if self.wanted_precision == "auto" else self.wanted_precision
 
     def forward(
         self, variables: Tree, x: Array, training: TrainingPass | None = None, past_frozen: bool = False
@@ -82,7 +76,6 @@ def create_recipe(
     loss: Callable[..., Any] | None = None,
 ) -> Recipe:
     """`model` and `loss` take the place of the config's. All that could be refused is refused here."""
-    kernels.prepare()
     train, built = config.train, build(config, num_classes, model)
     chosen_loss, augmentation = Loss.choose(loss or train.loss, train.label_smoothing), Augmentation(**config.augment)
     anatomy, frozen = built.anatomy, config.model.frozen
@@ -94,6 +87,7 @@ def create_recipe(
 
     phases = parse_phases(config.dsd.phases, train.epochs * steps_per_epoch)
     same_every_epoch = augmentation.only_flips and not train.rotated_copies and not chosen_loss.takes_outputs
+    precision = kernels.best_precision() if train.precision == "auto" else train.precision
     return Recipe(
         model=built,
         augmentation=augmentation,
@@ -102,8 +96,8 @@ def create_recipe(
         schedule=Schedule(
             train.schedule, steps_per_epoch, phases, train.warmup, config.dsd.restart, train.patience, train.drop
         ),
-        wanted_precision=train.precision,
-        frozen_in_int8=config.model.precision == "int8",
+        precision=precision,
+        frozen_precision="int8" if config.model.precision == "int8" else precision,
         micro_batch=train.micro_batch,
         average=train.average,
         frozen=frozen,

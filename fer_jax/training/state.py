@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -62,8 +63,18 @@ def initial_state(recipe: Recipe, seed: int) -> TrainState:
     return _initialiser(recipe)(seed, recipe.model.pretrained_variables())
 
 
+def initial_state_beside(work: Callable[[TrainState], None], recipe: Recipe, seed: int) -> TrainState:
+    """The same. While another thread compiles it, `work` is called with its shapes."""
+    arguments = seed, recipe.model.pretrained_variables()
+    lowered = _initialiser(recipe).lower(*arguments)
+    with ThreadPoolExecutor(1) as thread:
+        compiled = thread.submit(lowered.compile)
+        work(lowered.out_info)
+        return compiled.result()(*arguments)
+
+
 @functools.lru_cache(1)  # so that a run's folds share its compilation
-def _initialiser(recipe: Recipe) -> Callable[[int, Tree], TrainState]:
+def _initialiser(recipe: Recipe) -> Any:
     def initialise(seed: int, pretrained: Tree) -> TrainState:
         # XLA's own generator compiles many times sooner than JAX's default, and a start is drawn only once.
         fresh = recipe.model.network.init(jax.random.key(seed, impl="unsafe_rbg"), recipe.inputs.network_shape)

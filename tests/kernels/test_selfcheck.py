@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import pytest
 
 from fer_jax import InputError, kernels
-from fer_jax.kernels import compare, custom_call, norm, selfcheck
+from fer_jax.kernels import compare, norm
+from fer_jax.runtime import selfcheck
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def test_a_pass_is_remembered_until_the_version_changes(unchecked, monkeypatch):
     assert kernels.tuned()
     unchecked("raise SystemExit(1)")
     assert kernels.tuned()
-    monkeypatch.setattr(custom_call, "toolchain", lambda: "newer")
+    monkeypatch.setattr(selfcheck, "toolchain", lambda: "newer")
     unchecked("raise SystemExit(1)")
     assert not kernels.tuned()
 

@@ -1,6 +1,7 @@
 """Whether our kernels work here, found out once for each machine and version.
 
 We copy XLA's call layout by hand, so a kernel could crash the process. The comparison therefore runs in another.
+This file does without JAX, so that the other process can be at work while this one imports it.
 """
 
 import contextlib
@@ -10,10 +11,12 @@ import os
 import subprocess
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 
 import jaxlib
+import llvmlite
+from llvmlite import binding
 
-from fer_jax.kernels import custom_call
 from fer_jax.runtime import files
 
 log = logging.getLogger(__name__)
@@ -25,9 +28,17 @@ _STOPPED = (-2, -9, -15)  # from outside, by SIGINT, SIGKILL or SIGTERM: that sa
 
 
 @functools.cache
+def toolchain() -> str:
+    """Changes with anything that generated code depends on, besides its kernel and shapes."""
+    sources = [file.read_bytes() for file in sorted((Path(__file__).parents[1] / "kernels").glob("*.py"))]
+    host = binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    return files.digest(sources, llvmlite.__version__, host)
+
+
+@functools.cache
 def begin() -> Future[str]:
     """Starts the check, so that other work can go on until `passes` is asked."""
-    return ThreadPoolExecutor(1).submit(_verdict)
+    return ThreadPoolExecutor(1).submit(_verdict, toolchain())
 
 
 @functools.cache
@@ -45,9 +56,9 @@ def passes() -> bool:
     return verdict == PASSED
 
 
-def _verdict() -> str:
+def _verdict(version: str) -> str:
     """`PASSED`, or what went wrong."""
-    path = files.cache_dir("kernels") / custom_call.toolchain() / f"check-{jaxlib.__version__}"
+    path = files.cache_dir("kernels") / version / f"check-{jaxlib.__version__}"
     with contextlib.suppress(OSError):
         if stored := path.read_text(encoding="utf-8", errors="replace"):
             return stored if stored == PASSED else f"{stored} (delete {path} to check again)"
