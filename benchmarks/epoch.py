@@ -41,9 +41,9 @@ def ours(config: Any, source: data.Source, rows: data.Partition, precision: str)
     config.train.precision = precision
     trainer = Trainer(config, source.samples, len(source.classes), len(pool(config, source, rows)[0]))
 
+    state = trainer.dispatcher.replicate(trainer.start(rows.train))
     first_dispatch = list(itertools.islice(trainer.batches(rows.train, 1), 1))
     with mock.patch.object(trainer, "batches", return_value=first_dispatch):
-        state = trainer.dispatcher.replicate(trainer.start())
         state, _ = trainer.epoch(state, [], rows.train, rows.validation[:8], mock.Mock())
     return lambda: trainer.epoch(state, [], rows.train, rows.validation, mock.Mock())
 

@@ -54,7 +54,7 @@ def disagreements() -> list[str]:
     def run(arguments: Any) -> Any:
         return {name: [both_ways(each, arguments[name]) for each in case[:2]] for name, case in CASES.items()}
 
-    program = compiling.trace(jax.jit(run), arguments).lower().compile(compiling.UNOPTIMISED)
+    program = compiling.lower(jax.jit(run), arguments).compile(compiling.UNOPTIMISED)
     results = jax.device_get(program(arguments))
     return [
         name

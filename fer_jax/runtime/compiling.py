@@ -16,21 +16,21 @@ _SWITCH_SECONDS = 1e-4  # the helper makes many short calls, and after each it w
 
 
 def require(job: Future[Any]) -> None:
-    """Waits for a job that traced code depends on: now or, inside `trace`, when that ends."""
+    """Waits for a job that traced code depends on: now or, inside `lower`, when that ends."""
     if (awaited := _awaited.get()) is None:
         job.result()
     else:
         awaited.append(job)
 
 
-def trace(jitted: Any, *arguments: Any) -> Any:
-    """`jitted.trace(*arguments)`. JAX remembers it, so a call with such arguments goes straight on to compile."""
+def lower(jitted: Any, *arguments: Any) -> Any:
+    """`jitted.lower(*arguments)`. JAX remembers it, so a call with such arguments goes straight on to compile."""
     jobs: list[Future[Any]] = []
     token, interval = _awaited.set(jobs), sys.getswitchinterval()
     sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
     try:
         with no_garbage_collection():
-            return jitted.trace(*arguments)
+            return jitted.lower(*arguments)
     finally:
         _awaited.reset(token)
         if interval > 2 * _SWITCH_SECONDS:  # or another thread has shortened it, and will put it back

@@ -112,7 +112,7 @@ def batched(
         def one(start: int) -> Any:
             return jax.device_get(spread(constants, padded(start)))
 
-        compiling.trace(spread, constants, padded(0))
+        compiling.lower(spread, constants, padded(0))
         first = one(0)  # alone, since it compiles
         with ThreadPoolExecutor(threads) as pool:
             rest = pool.map(one, range(size, len(images), size))

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -76,13 +77,17 @@ class Dispatcher:
         if isinstance(self._steps, jax.stages.Wrapped):
             everywhere = NamedSharding(self.mesh, P())
             shapes = jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=everywhere), state)
-            self._steps = compiling.trace(self._steps, shapes, batches).lower()
+            self._steps = compiling.lower(self._steps, shapes, batches)
 
     def train(self, state: TrainState, batches: Batch) -> tuple[TrainState, Any]:
         """A step for each of the loaded batches. It uses up `state`, and returns each step's metrics."""
         self.trace(state, batches)
         if isinstance(self._steps, jax.stages.Lowered):
-            self._steps = self._steps.compile()
+            with ThreadPoolExecutor(1) as thread:
+                compiled = thread.submit(self._steps.compile)
+                if devices.on_cpu():  # on a GPU, both would be timing kernels to choose among them
+                    self._logits(_local(state.averaged_variables), self._inputs[:0])  # so that it compiles meanwhile
+            self._steps = compiled.result()
             if hosts.count() > 1:  # they finish at different times, and a first exchange between CPUs waits only 30 s
                 hosts.exchange(None)
         state, metrics = self._steps(state, batches)

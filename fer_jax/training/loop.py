@@ -83,16 +83,16 @@ class Trainer:
                 "return a loss for each"
             )
 
-    def start(self) -> TrainState:
-        """The state at step zero. Its step is traced meanwhile, on any rows, unless that waits for frozen outputs."""
-        if not self.config.train.epochs or self.recipe.frozen_output:
+    def start(self, train: np.ndarray | None = None) -> TrainState:
+        """The state at step zero. Given the rows that it will train on, its step is traced meanwhile."""
+        if train is None or not self.config.train.epochs or self.recipe.frozen_output:  # whose batches need the state
             return initial_state(self.recipe, self.config.seed)
-        batches = self.dispatcher.load(*next(self.batches(np.flatnonzero(_classes(self.samples, ...) >= 0)[:1], 1)))
+        batches = self.dispatcher.load(*next(self.batches(train, 1)))
         return initial_state_beside(lambda state: self.dispatcher.trace(state, batches), self.recipe, self.config.seed)
 
     def fit(self, train: np.ndarray, validation: np.ndarray, folder: Path) -> tuple[Tree, list[Record]]:
         """Trains, or goes on from the checkpoints in `folder`. Returns the kept variables and the history."""
-        settings, state = self.config.train, jax.device_get(self.start())
+        settings, state = self.config.train, jax.device_get(self.start(train))
         if not settings.epochs:
             return state.variables, []
         checkpoints = Checkpoints(folder / "checkpoints")
@@ -210,7 +210,7 @@ def _copy(state: TrainState) -> TrainState:
     return jax.tree.map(jnp.copy, state)
 
 
-def _classes(samples: Split, rows: Any) -> np.ndarray:
+def _classes(samples: Split, rows: np.ndarray) -> np.ndarray:
     return samples.labels[rows] if samples.targets is None else samples.targets[rows].argmax(1)
 
 
