@@ -2,7 +2,6 @@
 
 import math
 import re
-import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -22,6 +21,7 @@ from fer_jax.runtime.fonts import fonts_for
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"  # told apart with any colour vision
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # for every text that holds a user's name
+NOT_XML = re.compile(r"[\x00-\x1f\ud800-\udfff]")  # control characters, and the bytes of a name that is not UTF-8
 SHORT_NAME, LINE = 14, 28  # in characters: a name that fits under a column, and a line of one beside a row
 
 
@@ -57,7 +57,7 @@ def plot_confusion(confusion: ArrayLike, classes: Sequence[str], path: Path | st
     shares = counts / np.maximum(totals, 1)[:, None]
     roomy = len(classes) <= 12
     font_size = 10 if roomy else 8
-    side = float(np.clip(len(classes) * (0.65 if roomy else 0.26), 3, 20))
+    side = float(np.clip(len(classes) * (0.65 if roomy else 0.26), 4, 20))
 
     # The matrix fills the figure, and the saved picture grows around it to fit names of any length.
     figure = Figure(figsize=(side, side))
@@ -67,18 +67,18 @@ def plot_confusion(confusion: ArrayLike, classes: Sequence[str], path: Path | st
         image, axes.inset_axes((1.03, 0, 0.2 / side, 1)), format=PercentFormatter(1), label="Share of the row"
     )
     fonts, as_text = fonts_for("".join(classes)), str(path).endswith(".svg")
-    names = [name if as_text or fonts.draws(name) else "" for name in classes]
+    names = [name if (not NOT_XML.search(name) if as_text else fonts.draws(name)) else "" for name in classes]
     ticks = range(len(classes))
     style: dict[str, Any] = LITERAL | {"size": font_size, "family": [*fonts.families(), "sans-serif"]}
     if all(0 < width(name) <= SHORT_NAME for name in names):
         axes.set_xticks(ticks, names, rotation=45, ha="right", rotation_mode="anchor", **style)
     else:
-        axes.set_xticks(ticks, [str(place + 1) for place in ticks], **style)
+        axes.set_xticks(ticks, [str(place + 1) for place in ticks], rotation=90 * (len(classes) >= 100), **style)
         fitted = [_fitted(name, *((3, LINE) if roomy else (1, 3 * LINE // 2))) for name in names]
         names = [f"{number}. {name}" if name else f"class {number}" for number, name in enumerate(fitted, 1)]
     axes.set_yticks(ticks, [f"{name} ({total:,})" for name, total in zip(names, totals, strict=True)], **style)
     axes.set(xlabel="Predicted class", ylabel="True class (samples)")
-    axes.set_title(title, **LITERAL)
+    axes.set_title(title, pad=14, **LITERAL)
     # A small cell has room for a whole percentage only, so one that would read 0 stays empty.
     for row, column in np.argwhere(counts if roomy else shares > 0.005):
         share = shares[row, column]
@@ -134,14 +134,12 @@ def plot_sensitivity(
 
 def _fitted(name: str, lines: int, columns: int) -> str:
     """Wrapped, and without its middle if it is still too long: names often differ only at their ends."""
-    length = columns * len(name) // max(width(name), 1)  # of a line, in this name's characters
+    length = columns * len(name) // width(name) if width(name) else columns  # of a line, in this name's characters
     if len(name) > lines * length:
         kept = (lines * length - 1) // 2
         name = f"{name[:kept]}…{name[-kept:]}"
-    wrapper = textwrap.TextWrapper(max(length, 1))
-    wrapper.wordsep_re = re.compile(r"( +|(?<=[_/-])(?![_/-]))")  # a folder's name has underscores for spaces
-    wrapped = wrapper.wrap(name)
-    return "\n".join(wrapped if len(wrapped) <= lines else (name[i : i + length] for i in range(0, len(name), length)))
+    wrapped = re.findall(rf".{{1,{length}}}(?:$|(?<=[ _/-]))|.{{{length}}}", name)  # a folder's name has _ for spaces
+    return "\n".join(map(str.strip, wrapped if len(wrapped) <= lines else re.findall(rf".{{1,{length}}}", name)))
 
 
 def _shade_sparse_phases(axes: Axes, history: Sequence[Mapping[str, Any]]) -> None:

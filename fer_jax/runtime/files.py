@@ -107,7 +107,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
 def remove_drafts(folder: Path) -> None:
     """Those that a killed process has left."""
     for path in [] if in_bucket(folder) else folder.rglob(".[0-9]*.*"):
-        if re.fullmatch(r"\.\d+\..+\.(json|safetensors|onnx|csv|png|html)", path.name):
+        if re.fullmatch(r"\.\d+\..+\.(json|safetensors|onnx|csv|png|svg|html)", path.name):
             path.unlink()
 
 

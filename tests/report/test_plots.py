@@ -124,8 +124,10 @@ def test_a_name_is_drawn_by_an_installed_font_or_else_numbered(tmp_path, figures
 
 @pytest.mark.filterwarnings("error")
 def test_without_a_font_the_page_leaves_the_names_to_its_reader(tmp_path, installed, caplog):
-    points = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
-    fer_jax.run({}, tmp_path, data=fer_jax.from_arrays(points, ["高兴", "<b>悲伤"] * 20))
+    points = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
+    fer_jax.run({}, tmp_path, data=fer_jax.from_arrays(points, ["高兴", "<b>悲伤", "not UTF-8 \udce9"] * 20))
     (drawn,) = re.findall(r"svg\+xml;base64,([^\"]*)", (tmp_path / "report.html").read_text(encoding="utf-8"))
-    assert {"高兴", "<b>悲伤"} <= set(ElementTree.fromstring(base64.b64decode(drawn)).itertext())
+    assert {"class 2 (2)", "1. <b>悲伤 (2)", "3. 高兴 (2)"} <= set(
+        ElementTree.fromstring(base64.b64decode(drawn)).itertext()
+    )
     assert "fonts-noto-cjk" in caplog.text
