@@ -1,4 +1,4 @@
-"""Makes a finished run the package's bundled model, with its kernels in float16, and compressed.
+"""Makes a finished run the package's bundled model, with its kernels rounded as bfloat16 would, and compressed.
 
 python tools/bundle.py runs/fast-ferplus
 python tools/bundle.py bundled fer2013.csv
@@ -10,6 +10,8 @@ import dataclasses
 import gzip
 import sys
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 import fer_jax
@@ -23,7 +25,9 @@ if len(sys.argv) > 2:
     samples = read(sys.argv[2]).samples
     network = dataclasses.replace(network, seen=Seen.of(samples, np.flatnonzero(model.has_seen(samples.hashes))))
 dataclasses.replace(model, head=None, faces="auto").save(folder)
-dataclasses.replace(network, graph=None).save(block_stem(folder, 0), np.float16)
+# The kernels are stored as float16, whose last three bits this leaves zero for gzip to save.
+rounded = jax.tree.map(lambda x: x.astype(jnp.bfloat16).astype(x.dtype) if x.ndim == 4 else x, network.variables)
+dataclasses.replace(network, variables=rounded, graph=None).save(block_stem(folder, 0), np.float16)
 weights = folder / "block0.safetensors"
 weights.with_suffix(".safetensors.gz").write_bytes(gzip.compress(weights.read_bytes(), mtime=0))
 weights.unlink()
