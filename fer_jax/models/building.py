@@ -1,6 +1,7 @@
 """From a config's `model` section to a network, the weights that it starts from, and the images that it takes."""
 
 import dataclasses
+import logging
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -14,6 +15,8 @@ from fer_jax.models.inputs import Inputs
 from fer_jax.models.pretrained import Pretrained
 from fer_jax.models.weights import architecture, load_weights, options_for
 from fer_jax.runtime.code import reference_to
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +49,8 @@ def build(config: ConfigDict, num_classes: int, model: Any = None) -> UntrainedN
 def choose_network(config: ConfigDict, num_classes: int, model: Any = None) -> Network:
     """Weights that describe their architecture choose among the built-in networks.
 
-    A preset's `model.widths` and the like describe its own network, so another one gets only those that it takes.
+    A preset's `model.widths` and the like describe its own network. Another one gets only those that it takes, and
+    that its weights leave open.
     """
     name, settings, features = config.model.name, network_settings(config), config.model.features
     if model is not None and not isinstance(model, type):  # a module has its own settings
@@ -61,6 +65,10 @@ def choose_network(config: ConfigDict, num_classes: int, model: Any = None) -> N
     if chosen != name or name not in BUILT_IN:
         takes = arguments_of(model or find_class(chosen))
         settings = {setting: value for setting, value in settings.items() if setting in takes}
+    if chosen != name:
+        for setting in sorted(settings.keys() & needed.keys() & arguments_of(find_class(name)).keys()):
+            logger.info("model.%s describes %s, so it is not used for the weights' %s", setting, name, chosen)
+            del settings[setting]
     network = Network(chosen, num_classes, needed | settings | dict(config.model.options), features, model)
     widths, depths = (getattr(network.module, setting, None) for setting in ("widths", "depths"))
     if network.built_in and widths is not None and depths is not None and not 0 < len(widths) == len(depths):

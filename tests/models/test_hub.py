@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from fer_jax import InputError
+from fer_jax import InputError, load_config
+from fer_jax.config import override
+from fer_jax.models.building import choose_network
 from fer_jax.models.pretrained import Pretrained, torch_layers
 from fer_jax.models.weights import architecture, load_weights, options_for
 
@@ -82,6 +84,21 @@ def test_the_config_alone_gives_the_architecture(hub, name, side, wanted):
     local = write(hub.folder, config=timm_config(name, side))
     assert architecture("hf:someone/net") == architecture(local) == wanted
     assert hub.requests == [("config.json", None)]
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "depths"),
+    [
+        ("fast", {}, (3, 4, 6, 3)),
+        ("vgg13", {}, (3, 4, 6, 3)),
+        ("probe", {"model.depths": "1,1,1,1"}, (1, 1, 1, 1)),  # a ViT has none, so these are meant for the ResNet
+        ("resnet18", {"model.depths": "1,1,1,1"}, (1, 1, 1, 1)),
+    ],
+)
+def test_the_sizes_of_a_presets_own_network_give_way_to_the_weights(tmp_path, preset, changes, depths):
+    weights = write(tmp_path, config=timm_config("resnet50"))
+    module = choose_network(override(load_config(preset), {"model.weights": weights} | changes), 7).module
+    assert (module.widths, module.depths, module.bottleneck) == ((64, 128, 256, 512), depths, True)
 
 
 def test_open_clips_config_tells_of_quick_gelu(hub):
