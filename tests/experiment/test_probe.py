@@ -15,7 +15,9 @@ from fer_jax.experiment.outcome import Seconds
 from fer_jax.experiment.pipeline import prepare
 from fer_jax.experiment.workers import Workers
 from fer_jax.models import vit
+from fer_jax.models.anatomy import Anatomy
 from fer_jax.models.building import build
+from fer_jax.models.contract import Network
 from fer_jax.training.parameters import by_path
 
 WIDTH = 16
@@ -43,8 +45,8 @@ def probe(weights, name="probe", **changes):
     return preset(flatten(load_config(name)) | small | {"model.weights": weights} | changes)
 
 
-def labelled(classes):
-    return fer_jax.from_arrays(IMAGES, np.arange(len(IMAGES)) % classes)
+def labelled(classes, splits=None):
+    return fer_jax.from_arrays(IMAGES, np.arange(len(IMAGES)) % classes, splits=splits)
 
 
 @pytest.fixture(autouse=True)
@@ -69,13 +71,22 @@ def test_a_run_passes_on_its_network_with_its_weights(tmp_path):
 def test_finetune_trains_the_top_alone_and_flags_unfamiliar_images(tmp_path):
     config = probe(write_clip(tmp_path), "finetune:dsd", model__trained_layers=3, dsd__phases="1D 1S", train__epochs=2)
     assert prepared(config, tmp_path).sources["vit"].trainer.recipe.frozen_output == "block01"
-    fer_jax.run(config, tmp_path / "run", data=labelled(2))
+    splits = np.repeat(["train", "validation", "test"], [32, 24, 4])  # fewer validation images give a wide threshold
+    fer_jax.run(config, tmp_path / "run", data=labelled(2, splits))
     model, before = fer_jax.load(tmp_path / "run"), by_path(build(config, 2).pretrained_variables()["params"])
     after = by_path(model.blocks[0].network.variables["params"])
     assert {path.split("/")[0] for path in before if (before[path] != after[path]).any()} == {"block02", "norm"}
     assert np.mean(after["block02/mlp/fc1/kernel"] == 0) == pytest.approx(0.3, abs=0.01)
     assert model.unfamiliar(IMAGES).mean() < 0.1
     assert model.unfamiliar(np.zeros_like(IMAGES[:1])).all()
+
+
+@pytest.mark.parametrize("name", ["probe:leaves", "probe:leaves_convnext", "probe:leaves_dinov2"])
+def test_a_presets_fixed_gamma_is_a_round_number_over_its_features_width(name):
+    config = load_config(name)
+    options = {"convnext": {}, "vit": vit.SIZES["small"] | {"patch": 14}}[config.model.name]
+    width = Anatomy(Network(config.model.name, 2, options, config.model.features), (32, 32, 3)).feature_width
+    assert config.head.gamma[0] * width in (pytest.approx(0.25), pytest.approx(0.5))
 
 
 def test_cached_features_serve_another_number_of_classes(tmp_path, monkeypatch):
