@@ -29,10 +29,14 @@ def wheel(folder):
 
 
 def git_url(folder):
-    """Of the last commit."""
+    """Of the last commit, in a repository without its history, since a shallow clone cannot be installed from."""
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    return f"git+{ROOT.as_uri()}"
+    run("git", "clone", ROOT, copy := folder / "repository", folder=folder)
+    run("git", "checkout", "--orphan", "alone", folder=copy)
+    settings = "-c", "user.name=Test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"
+    run("git", *settings, "commit", "--message=Everything", folder=copy)
+    return f"git+{copy.as_uri()}"
 
 
 @pytest.mark.slow
