@@ -55,12 +55,16 @@ def test_a_reader_can_follow_the_guides(faces, write_csv, tmp_path, monkeypatch,
     video.write(cv2.imread("photo.jpg"))
     video.release()
 
-    short = ["train.epochs=1", "model.size=16", "model.weights=", "model.widths=16", "model.depths=1"]
+    for program, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", PAGES["README.md"], re.DOTALL):
+        Path(name).write_text(program, encoding="utf-8")
+
+    short, narrow = ["train.epochs=1", "model.size=16", "model.weights="], ["model.widths=16", "model.depths=1"]
     guides = PAGES["README.md"] + PAGES["predict.md"] + PAGES["photos.md"].partition("## Leaves")[0]
     guides += PAGES["models.md"].partition("## Export")[2]
     for shown, quoted in re.findall(r"^    fer-jax (.*)$|`fer-jax ([a-z]+ [^`]*)`", guides, re.MULTILINE):
         words = shlex.split(shown or quoted, comments=True)
-        cuts = [f"--config.{field}" for field in short] if words[0] == "train" else []
+        fields = short if "model.name" in shown else short + narrow  # a user's module has no such options
+        cuts = [f"--config.{field}" for field in fields] if words[0] == "train" else []
         assert main([*words, *cuts]) == 0, (words, capsys.readouterr().err)
     for made in "runs/fast/report.html", "runs/photos/report.html", "marked/clip.mp4", "fast.onnx", "faces.onnx":
         assert Path(made).stat().st_size
