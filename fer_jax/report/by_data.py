@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from fer_jax.errors import InputError
-from fer_jax.report.rows import MEASURES, SPREAD, Row, joint_name
+from fer_jax.report.rows import ACCURACY_DETAILS, CLASS_MEANS, SPREAD, Row, joint_name
 from fer_jax.report.scored import Scored
 from fer_jax.report.tables import Table, named_columns
 
-FIGURES = {"test": "accuracy", "95% interval": "interval"} | MEASURES
+FIGURES = {"test": "accuracy"} | ACCURACY_DETAILS | CLASS_MEANS
 
 Column = tuple[str, bool]  # the samples, and whether the models chose among shared classes only
 

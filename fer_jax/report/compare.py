@@ -8,7 +8,7 @@ import numpy as np
 from fer_jax.errors import InputError
 from fer_jax.metrics import holm, paired_test
 from fer_jax.report.by_data import table_by_data
-from fer_jax.report.rows import MEASURES, SPREAD, Row, read_rows, with_seeds_grouped
+from fer_jax.report.rows import ACCURACY_DETAILS, CLASS_MEANS, SPREAD, Row, read_rows, with_seeds_grouped
 from fer_jax.report.tables import Table, named_columns
 
 EXPLANATION = (
@@ -100,18 +100,20 @@ def _on_other_samples(rows: list[Row], split: str) -> Row | None:
 
 def _table(rows: list[Row], split: str, tested: bool) -> Table:
     columns = {"run": [row.name for row in rows]}
-    if any(len(row.seeds) > 1 for row in rows):
-        columns["seeds"] = [str(len(row.seeds)) for row in rows]
     has_runs = any(row.first.is_run for row in rows)
     for name in ["validation"] * has_runs + [split]:
         columns[name] = [row.cell(name, "accuracy") for row in rows]
-    for name, key in ({"95% interval": "interval"} | MEASURES).items():
+    for name, key in ACCURACY_DETAILS.items():
         columns[name] = [row.cell(split, key) for row in rows]
     if tested:
         (first, *others), groups = (row.right(split) for row in rows), rows[0].first.verdicts[split].groups
         chances = holm([paired_test(first, right, groups) for right in others])
         columns["difference"] = ["", *(f"{100 * (right.mean() - first.mean()):+.2f}" for right in others)]
         columns["p"] = ["", *(f"{chance:.3f}" if chance >= 0.001 else "<0.001" for chance in chances)]
+    for name, key in CLASS_MEANS.items():
+        columns[name] = [row.cell(split, key) for row in rows]
+    if any(len(row.seeds) > 1 for row in rows):
+        columns["seeds"] = [str(len(row.seeds)) for row in rows]
     if has_runs:
         columns["seconds"], columns["TFLOP"] = map(list, zip(*map(_cost, rows), strict=True))
     columns |= _differing_settings(rows)

@@ -12,8 +12,9 @@ from fer_jax.report.scored import Scored
 from fer_jax.report.text import interval, percent
 from fer_jax.runtime import files
 
-# By the name of their column, beside the accuracy and its interval.
-MEASURES = {"unseen": "accuracy_unseen", "mean of classes": "mean_class_accuracy", "macro F1": "macro_f1"}
+# A score's keys, by the name of their column.
+ACCURACY_DETAILS = {"95% interval": "interval", "unseen": "accuracy_unseen"}
+CLASS_MEANS = {"mean of classes": "mean_class_accuracy", "macro F1": "macro_f1"}
 SPREAD = "± is the standard deviation over seeds."
 
 

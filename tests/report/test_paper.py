@@ -138,6 +138,7 @@ def test_an_evaluation_ranks_beside_its_run_and_its_pictures_stay_out(finished, 
 def test_a_sweeps_seeds_are_one_row_under_its_changes(seeds, capsys):
     table = cells(fer_jax.compare([seeds.folder])[0])
     assert table.keys() == {"baseline", "model.views=mirror"}
+    assert list(table["baseline"])[:7] == ["run", "validation", "test", "95% interval", "unseen", "difference", "p"]
     for name, runs in seeds.runs.items():
         pairs = [tuple(verdicts(run)) for run in runs]
         assert table[name]["test"] == spread([np.mean(np.equal(*pair)) for pair in pairs])
