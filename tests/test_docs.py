@@ -22,7 +22,7 @@ def test_commands_and_their_configs_are_valid(name, monkeypatch):
     monkeypatch.chdir(ROOT / "examples" if name == "your-idea.md" else ROOT)
     text = (PAGES | PRESETS)[name].replace("python launch.py", "fer-jax train").replace("\\\n", "")
     for line in re.findall(r"^    fer-jax (.*)$", text, re.MULTILINE):
-        options, rest = _parser().parse_known_args(shlex.split(line, comments=True))
+        options, rest = _parser().parse_known_args(shlex.split(line.partition(" > ")[0], comments=True))
         if line.startswith("train"):
             override(fer_jax.load_config(options.config), _overrides(rest))
         else:
