@@ -13,6 +13,7 @@ from jax import Array, lax
 from fer_jax import kernels
 from fer_jax.errors import InputError
 from fer_jax.kernels import choice, conv_call, custom_call, depthwise, norm, patches, pool, storage, vector, winograd
+from fer_jax.kernels.fence import fenced
 from fer_jax.kernels.problem import Epilogue, Problem
 from fer_jax.runtime import devices
 
@@ -126,7 +127,7 @@ def _by_winograd(
 ) -> conv_call.Outputs:
     lanes = vector.processor().lanes
     if stride > 1:
-        x = _fenced(x) if x.shape[3] <= FEW_INPUTS and x.size % lanes == 0 and x.dtype == jnp.float32 else x
+        x = fenced(x) if x.shape[3] <= FEW_INPUTS else x
         x, kernel, pads = *_fold_stride(x, kernel, stride, pads), ((0, 0), (0, 0))
     more = -x.shape[3] % lanes
     arrays = storage.alike(_extend(x, more), _extend(kernel, more, 0), bias)
@@ -145,20 +146,6 @@ def _problem(x: Array, kernel: Array, stride: int, pads: Padding, epilogue: Epil
     height, width = ((side + sum(pad) - size) // stride + 1 for side, pad in zip(x.shape[1:3], pads, strict=True))
     output = (len(x), height, width, kernel.shape[3])
     return Problem(x.shape, output, size, stride, (pads[0][0], pads[1][0]), x.dtype.name, dtype, epilogue)
-
-
-@jax.custom_vjp
-def _fenced(x: Array) -> Array:
-    """A copy that XLA cannot see through. Or it moves the augmentation into the folding, and runs it unvectorised."""
-    return custom_call.call(copy, x.size, [x], [x.shape])[0]
-
-
-_fenced.defvjp(lambda x: (_fenced(x), None), lambda _, cotangent: (cotangent,))
-
-
-def copy(code: vector.Code, words: int, source: vector.Pointer, target: vector.Pointer) -> None:
-    for word in code.range(words, code.cpu.lanes):
-        (target + word).store((source + word).stream())
 
 
 def _extend(x: Array, *zeros: int) -> Array:

@@ -10,7 +10,16 @@ from fer_jax.kernels.vector import Value
 
 # Interpolation points by patch side, besides infinity. In bfloat16, those for side 6 err by 0.9% where the
 # textbook's 0, ±1, ±2 err by 2.2%.
-POINTS = {1: [], 2: [0], 3: [1, -1], 4: [1, -1, 0], 5: [1 / 3, -1 / 3, 1.375, -1.375], 6: [2 / 3, -2 / 3, 1.5, -1.5, 0]}
+POINTS = {
+    1: [],
+    2: [0],
+    3: [1, -1],
+    4: [1, -1, 0],
+    5: [1 / 3, -1 / 3, 1.375, -1.375],
+    6: [2 / 3, -2 / 3, 1.5, -1.5, 0],
+    7: [1, -1, 1.75, -1.75, 0.25, -0.25],
+    8: [1, -1, 2, -2, 0.5, -0.5, 0],
+}
 
 Transform = list[np.ndarray]  # sparse factors of a matrix, in the order in which they apply
 

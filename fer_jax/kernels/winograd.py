@@ -1,7 +1,7 @@
 """Winograd's convolution and its gradients, as CPU kernels (Lavin and Gray, arXiv:1509.09308).
 
 A tile of outputs is `Aᵀ[(G g Gᵀ) ⊙ (Bᵀ d B)]A` for a kernel g and a patch d. Summed over channels, each point
-of the ⊙ is one matrix product, and a 4×4 tile of a 3×3 convolution takes 36 multiplications instead of 144.
+of the ⊙ is one matrix product, and a 6×6 tile of a 3×3 convolution takes 64 multiplications instead of 324.
 Tiles go through transform, product and inverse transform in blocks that stay in a core's cache. The backward pass
 is the transpose of those steps, so both gradients share one transform of the cotangent.
 
@@ -18,14 +18,25 @@ from fer_jax.kernels.squares import Grid, Squares
 from fer_jax.kernels.tiles import Matrix, Span, multiply_panel, tile_shape
 from fer_jax.kernels.vector import Code, Pointer, Value, round_up, spread
 
-MAX_KERNEL = max(POINTS) - 1
+# The largest side of a patch. A larger one saves multiplications, but rounds more and has more weights to transform.
+# So only training in float32 takes one: bfloat16 has too few digits, and a prediction often has too few tiles.
+PATCH, TRAINING_PATCH = 6, max(POINTS)
+MAX_KERNEL = PATCH - 1
+
 BLOCK_WORDS = 64 * 1024  # of transformed tiles at a time: well inside a second-level cache
-LEAST_F, LEAST_B, SINGLE_F, SINGLE_B = 48, 48, 150, 150
+# A block has at least this many tiles, so that reading the weights again for each costs little. It takes more if
+# the weights are too large to stay in the cache. Then a few tiles make one block, and they are never stored whole.
+LEAST_TILES, LEAST_TILES_IF_LARGE, TILES_OF_ONE_BLOCK = 24, 48, 150
+# Operands of more words than this do not stay in the cache, so each point's product prefetches those of the next.
+CACHED_WORDS, CACHED_GRADIENT_WORDS = 160 * 1024, 120 * 1024
 
 
 def tile_side(problem: Problem) -> int:
     """The side of an output tile that needs the fewest multiplications."""
-    sides = range(1, max(POINTS) - problem.kernel + 2)
+    sides = list(range(1, PATCH - problem.kernel + 2))
+    if problem.dtype == "float32" and (problem.image_gradient or problem.kernel_gradient):
+        larger = range(len(sides) + 1, TRAINING_PATCH - problem.kernel + 2)
+        sides += [side for side in larger if side % 2 == 0 or not problem.epilogue.pool]
     return min(sides, key=lambda side: math.prod(problem.grid(side)) * (side + problem.kernel - 1) ** 2)
 
 
@@ -41,9 +52,9 @@ class _Plan:
         rows, panel = tile_shape(code.cpu, inputs if backward else outputs)
         words = self.points * ((inputs + outputs * backward) // problem.depth + panel)
         large = self.points * inputs * outputs > 2 * BLOCK_WORDS
-        least = (LEAST_B if backward else LEAST_F) if large else 24
+        least = LEAST_TILES_IF_LARGE if large else LEAST_TILES
         count = math.ceil(self.tiles / max(least, BLOCK_WORDS // words))
-        if large and self.tiles <= (SINGLE_B if backward else SINGLE_F):
+        if large and self.tiles <= TILES_OF_ONE_BLOCK:
             count = 1
         self.block = round_up(math.ceil(self.tiles / count), 2 if count == 1 else math.lcm(2, rows))
         self.single = self.block >= self.tiles
@@ -120,7 +131,7 @@ class _Layer:
                 own = point if plan.single else turn
                 spans = [each.share(turn, count * plan.points) for each in ahead]
                 stacks = {self.weights: own, self.tiles: point, self.sums: point}
-                if sum(each.words for each in stacks) > CACHE_WORDS:
+                if sum(each.words for each in stacks) > CACHED_WORDS:
                     spans += [each.span(index + 1) for each, index in stacks.items()]
                 operands = self.tiles[point], self.weights[own], self.sums[point]
                 shape = plan.block, self.inner, self.panel
@@ -152,9 +163,6 @@ class _Layer:
                 for output in code.range(lanes):
                     taps = [turned + output * lanes + tap * lanes**2 for tap in range(count)]
                     self.weights.write_paired(first + output, column, apply(plan.matrices.kernel, _reader(taps)), copy)
-
-
-CACHE_WORDS = 160 * 1024
 
 
 def convolve(code: Code, problem: Problem, *buffers: Pointer) -> None:
@@ -248,7 +256,7 @@ class _KernelGradient:
                 self.tiles.write_paired(tile, channel, apply(plan.matrices.patch, _reader(patch.pixels(channel))))
 
         ahead = ahead + plan.spans([] if plan.single else [self.patches], first + plan.block)
-        large = self.sums.words + self.tiles.words + cotangents.words > CACHE_WORDS_B
+        large = self.sums.words + self.tiles.words + cotangents.words > CACHED_GRADIENT_WORDS
         for panel in code.range(count):
             for point in code.range(plan.points):
                 turn = panel * plan.points + point
@@ -291,6 +299,3 @@ class _KernelGradient:
                 )
                 packed.at(word, column).store(vector)
         return packed
-
-
-CACHE_WORDS_B = 120 * 1024

@@ -12,6 +12,7 @@ from jax import Array
 
 from fer_jax import kernels
 from fer_jax.errors import InputError
+from fer_jax.kernels.fence import fenced
 from fer_jax.models.contract import Outputs
 from fer_jax.models.frameworks import TrainingPass
 from fer_jax.models.sample_keys import joined_key
@@ -96,7 +97,7 @@ def _loss(params: Tree, samples: Batch, state: TrainState, axis_name: Any) -> tu
     labels, weights = jnp.asarray(samples["label"]), samples.get("weight", jnp.ones(len(keys)))
     targets = [(labels, weights)]
     if augmentation.mixup:
-        x, partners, shares = augmentation.mix(x, keys)
+        x, partners, shares = augmentation.mix(fenced(x), keys)
         targets = [(labels, weights * (1 - shares)), (labels[partners], weights[partners] * shares)]
     training = TrainingPass(joined_key(_step_key(state), keys), axis_name, recipe.frozen)
     logits, outputs, statistics = recipe.forward(state.variables | {"params": params}, x, training, past_frozen)
