@@ -57,7 +57,8 @@ def rough_value_and_slope(code: Code, activation: str | None, z: Value) -> tuple
 def _parabolas(activation: str) -> tuple[float, list[list[list[float]]]]:
     """The pieces' width, and each one's coefficients for the gate and for the slope. The outer two are flat."""
     inner = np.polynomial.Polynomial([term for c in _GATES[activation] for term in (0, c)])
-    reach = min(root.real for root in (inner - _FLAT).roots() if root.real > 0 and abs(root.imag) < 1e-9)
+    roots = np.asarray((inner - _FLAT).roots(), complex)
+    reach = min(root.real for root in roots if root.real > 0 and abs(root.imag) < 1e-9)
     width = reach / (_PIECES // 2 - 1.5)
     tables = np.zeros((2, 3, _PIECES))
     tables[:, 0, -1] = 1

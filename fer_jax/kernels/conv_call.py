@@ -49,7 +49,7 @@ class _Saved:
 def _call(algorithm: Algorithm, problem: Problem, *arrays: Array) -> tuple[Outputs, Array]:
     moments = problem.output[3:] if problem.epilogue.moments else (0,)
     routes = ShapeDtypeStruct(problem.routes(algorithm.tile_side(problem), vector.processor().lanes), jnp.uint16)
-    shapes = [ShapeDtypeStruct(problem.result, problem.dtype), moments, moments, routes]
+    shapes: list[custom_call.Output] = [ShapeDtypeStruct(problem.result, problem.dtype), moments, moments, routes]
     result, mean, mean_square, noted = custom_call.call(algorithm.forward, problem, arrays, shapes)
     return (result, mean, mean_square), noted
 
@@ -68,8 +68,8 @@ def _backward(algorithm: Algorithm, _: Problem, __: Any, saved: Any, cotangents:
     cotangents = tuple(ad.zeros_like_aval(each.aval) if isinstance(each, SymbolicZero) else each for each in cotangents)
     if not isinstance(saved, _Saved):
         return saved(cotangents)
-    problem, (x, kernel, *_) = saved.problem, saved.arrays
-    shapes = [
+    problem, (x, kernel) = saved.problem, saved.arrays[:2]
+    shapes: list[custom_call.Output] = [
         ShapeDtypeStruct(x.shape if problem.image_gradient else (0,), x.dtype),
         kernel.shape if problem.kernel_gradient else (0,),
         kernel.shape[3:],

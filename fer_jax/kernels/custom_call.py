@@ -17,6 +17,7 @@ from fer_jax.kernels.vector import INDEX, INT32, POINTER, Code, Pointer, Process
 from fer_jax.runtime import compiling, devices, files, selfcheck
 
 Kernel = Callable[..., None]  # (code, spec, *inputs, *outputs), where the inputs and outputs are pointers
+Output = tuple[int, ...] | jax.ShapeDtypeStruct
 
 # Byte offsets into the structs of xla/ffi/api/c_api.h, which ships in jaxlib and only ever appends fields.
 _FRAME_EXTENSION, _FRAME_INPUTS, _FRAME_OUTPUTS = 8, 72, 112
@@ -29,7 +30,7 @@ def call(
     kernel: Kernel,
     spec: Hashable,
     inputs: Sequence[jax.Array],
-    shapes: Sequence[tuple[int, ...] | jax.ShapeDtypeStruct],
+    shapes: Sequence[Output],
 ) -> list[jax.Array]:
     """Runs `kernel`, specialised to `spec`, on `inputs`. It fills `shapes`, in float32 unless they name a type."""
     name, scratch_words, loaded = _compile(kernel, spec, len(inputs), len(shapes), processor())

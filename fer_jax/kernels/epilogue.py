@@ -23,18 +23,19 @@ class Results:
 
     def at(self, place: Place) -> Callable[[Value, list[Value]], None]:
         """A function that takes a channel, and the tile's vectors from that channel on."""
-        square, routes = self.squares.at(place), self.routes and self.routes.at(place)
+        square, routes = self.squares.at(place), self.routes.at(place) if self.routes else None
 
         def write(channel: Value, values: list[Value]) -> None:
-            notes = routes and routes.pixels(channel // self.code.cpu.lanes * self.tile**2)[0]
+            notes = routes.pixels(channel // self.code.cpu.lanes * self.tile**2)[0] if routes else None
             bias = (self.arrays.bias + channel).load() if self.problem.epilogue.bias else None
             results = []
             for pixel, window in zip(square.pixels(channel), _windows(self.problem, self.tile), strict=True):
                 result, masks = self._forward([values[i] for i in window], bias)
                 pixel.store(result)
                 results.append(result)
-                for i, mask in zip(window, masks if notes else [], strict=False):
-                    (notes + i).store_mask(mask)
+                if notes:
+                    for i, mask in zip(window, masks, strict=False):
+                        (notes + i).store_mask(mask)
             if self.sums:
                 results = square.zero_outside(results)
                 for sums, terms in zip(self.sums, (results, [each * each for each in results]), strict=True):
@@ -75,7 +76,8 @@ class Cotangents:
 
     def at(self, place: Place) -> Callable[[Value], list[Value]]:
         """A function that takes a channel, and returns the tile's vectors from that channel on."""
-        square, results, routes = (each and each.at(place) for each in (self.squares, self.results, self.routes))
+        square = self.squares.at(place)
+        results, routes = (each.at(place) if each else None for each in (self.results, self.routes))
         share = 1 / math.prod(self.problem.result[:3])
 
         def read(channel: Value) -> list[Value]:
@@ -85,8 +87,9 @@ class Cotangents:
                 slope = (self.arrays.of_mean_square + channel).load() * (2 * share)
                 pairs = zip(values, results.pixels(channel), strict=True)
                 values = square.zero_outside([value + (pixel.load() * slope + offset) for value, pixel in pairs])
-            notes = routes and routes.pixels(channel // self.code.cpu.lanes * self.tile**2)[0]
-            tile, of_bias = {}, []
+            notes = routes.pixels(channel // self.code.cpu.lanes * self.tile**2)[0] if routes else None
+            tile: dict[int, Value] = {}
+            of_bias = []
             for value, window in zip(values, _windows(self.problem, self.tile), strict=True):
                 biased, spread = self._backward(value, [(notes + i).load_mask() for i in window] if notes else [])
                 of_bias += biased

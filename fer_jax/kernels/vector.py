@@ -140,7 +140,9 @@ class Pointer:
         code, lanes = self.code, self.code.cpu.lanes
         rounded = code.ir.add(code.ir.bitcast(value.raw, code.integers), ir.Constant(code.integers, 0x8000))
         sides = [code.ir.bitcast(each, ir.VectorType(INT16, 2 * lanes)) for each in (self.load().raw, rounded)]
-        self.store(Value(code, code.shuffle(*sides, [(i | 1) + i % 2 * 2 * lanes for i in range(2 * lanes)])))
+        self.store(
+            Value(code, code.shuffle(sides[0], sides[1], [(i | 1) + i % 2 * 2 * lanes for i in range(2 * lanes)]))
+        )
 
     def store_first(self, value: Value, words: int = 1) -> None:
         """Only the first lanes of a vector."""

@@ -83,7 +83,7 @@ def _repaint(image: Array, colour: Array) -> Array:
     pixels = image.astype(jnp.float32)
     corners = [pixels[row, column] for row in (0, -1) for column in (0, -1)]
     # Written out, since on a CPU XLA is many times slower at reducing so short an axis.
-    distances = [sum(jnp.unstack(jnp.square(pixels - corner), axis=-1)) for corner in corners]
+    distances = [functools.reduce(jnp.add, jnp.unstack(jnp.square(pixels - each), axis=-1)) for each in corners]
     return jnp.where(functools.reduce(jnp.minimum, distances)[..., None] < BACKDROP_TOLERANCE**2, colour, pixels)
 
 

@@ -3,19 +3,33 @@ import numpy as np
 import pytest
 
 from fer_jax.kernels import custom_call, vector
+from tests.kernels import emulation
 
+HOST = vector.processor()
 PROCESSORS = {
-    "host": vector.processor(),
+    "avx512": HOST if HOST.bfloat16 else emulation.PROCESSOR,
     "avx2": vector.Processor(lanes=8, registers=16, bfloat16=False),
     "neon": vector.Processor(lanes=4, registers=32, bfloat16=False),
 }
 
 
+def generate_for(name, monkeypatch):
+    for module in vector, custom_call:
+        monkeypatch.setattr(module, "processor", lambda: PROCESSORS[name])
+    if PROCESSORS[name] is emulation.PROCESSOR:
+        monkeypatch.setattr(vector.Code, "call", emulation.call)
+
+
 @pytest.fixture(params=PROCESSORS)
 def processor(request, monkeypatch):
     """Generates kernels with another CPU's vector width, for this one to run."""
-    for module in vector, custom_call:
-        monkeypatch.setattr(module, "processor", lambda: PROCESSORS[request.param])
+    generate_for(request.param, monkeypatch)
+
+
+@pytest.fixture
+def bfloat16(monkeypatch):
+    """Generates the kernels of a CPU with AVX-512 BF16, whether this one has it or not."""
+    generate_for("avx512", monkeypatch)
 
 
 @pytest.fixture(scope="session")

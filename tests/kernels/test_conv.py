@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import flax.linen as nn
@@ -12,6 +13,7 @@ from scipy.signal import correlate
 from fer_jax import kernels
 from fer_jax.kernels import accelerate, cook_toom, winograd
 from fer_jax.kernels.conv import conv
+from fer_jax.kernels.problem import Epilogue, Problem
 
 
 def reference(x, kernel, bias, stride=1, padding=1, relu=False):
@@ -69,8 +71,19 @@ def test_several_blocks_and_panels_match_xla(assert_agrees, processor):
     assert_agrees(conv, reference, shapes(5, 22, 23, 40, 96))
 
 
+@pytest.mark.parametrize(("side", "size", "tiles"), [(12, 3, (4, 6)), (10, 3, (4, 5)), (8, 5, (2, 4))])
+def test_only_training_in_float32_takes_large_tiles(assert_agrees, side, size, tiles):
+    maps = (2, side, side, 16)
+    predicting = Problem(maps, maps, size, 1, (size // 2,) * 2, "float32", "float32", Epilogue())
+    training = replace(predicting, kernel_gradient=True)
+    assert (winograd.tile_side(predicting), winograd.tile_side(training)) == tiles
+    assert winograd.tile_side(replace(training, dtype="bfloat16")) == tiles[0]
+    assert winograd.tile_side(replace(training, epilogue=Epilogue(pool="max"))) % 2 == 0
+    assert_agrees(conv, partial(reference, padding=size // 2), shapes(*maps, 16, size))
+
+
 @pytest.mark.parametrize("inputs", [1, 3, 48])
-def test_bfloat16_errs_by_under_two_percent(assert_agrees, inputs):
+def test_bfloat16_errs_by_under_two_percent(assert_agrees, bfloat16, inputs):
     assert_agrees(
         lambda *arrays: jnp.float32(conv(*arrays, dtype=jnp.bfloat16)), reference, shapes(7, 24, 20, inputs, 64), 0.02
     )
@@ -137,7 +150,7 @@ def test_every_kind_of_flax_convolution(assert_agrees, layer, shape):
     assert_replaced(assert_agrees, layer, shape)
 
 
-def test_a_layer_that_asks_for_bfloat16(assert_agrees):
+def test_a_layer_that_asks_for_bfloat16(assert_agrees, bfloat16):
     assert_replaced(assert_agrees, nn.Conv(16, (3, 3), dtype=jnp.bfloat16), (1, 2, 2, 16), 0.03)
 
 

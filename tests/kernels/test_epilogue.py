@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fer_jax.kernels import accelerate, vector
+from fer_jax.kernels import accelerate
 
 POOLS = {"max": nn.max_pool, "average": nn.avg_pool}
 
@@ -86,11 +86,13 @@ def test_it_is_one_kernel_each_way_on_any_processor(assert_agrees, processor, in
         ((2, 13, 18, 1, 16, 3), 1),
         ((2, 16, 16, 3, 32, 5), 1),
         ((2, 24, 20, 1, 64, 7), 2),
+        ((3, 7, 9, 20, 6), 1),  # odd sides, and channels that fill no whole vector
+        ((2, 11, 12, 16, 32, 5), 2),
         ((3, 12, 12, 128, 128), 1),  # one block, with each panel of weights made just before its use
         ((21, 16, 16, 64, 128), 1),  # several blocks, whose kernel gradients add up
     ],
 )
-def test_bfloat16_errs_by_under_two_percent(assert_agrees, shape, stride):
+def test_bfloat16_errs_by_under_two_percent(assert_agrees, bfloat16, shape, stride):
     """With no ReLU or maximum, where rounding would move a gradient to another pixel."""
     function, arguments = block(bias=True, pool="average", moments=True, stride=stride), shapes(*shape)
     pair = accelerate(function, "bfloat16"), function
@@ -99,8 +101,7 @@ def test_bfloat16_errs_by_under_two_percent(assert_agrees, shape, stride):
     assert_agrees(*pair, arguments, 0.02)
 
 
-@pytest.mark.skipif(not vector.processor().bfloat16, reason="this CPU computes in float32")
-def test_feature_maps_stay_bfloat16():
+def test_feature_maps_stay_bfloat16(bfloat16):
     def network(x, kernel, scale):
         for _ in range(2):
             y = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"))

@@ -50,7 +50,7 @@ def test_a_shortcut_joins_the_activation(assert_agrees, place):
 
 
 @pytest.mark.parametrize("name", ["gelu", "exact_gelu", "quick_gelu", "silu"])
-def test_activations_in_bfloat16_err_by_little_more_than_its_rounding(name):
+def test_activations_in_bfloat16_err_by_little_more_than_its_rounding(bfloat16, name):
     x = jnp.bfloat16(np.append(np.linspace(-14, 14, 4092), [-1e6, -300, 300, 1e6])).reshape(-1, 16)
 
     def both_ways(function, x):

@@ -15,6 +15,15 @@ def test_it_matches_flax(assert_agrees, processor, size, stride, padding):
     assert_agrees(partial(max_pool, size=size, stride=stride, padding=padding), reference, [(2, 9, 12, 32)])
 
 
+def test_it_keeps_bfloat16(assert_agrees, bfloat16):
+    def in_bfloat16(pool):
+        return lambda x: jnp.float32(pool(jnp.bfloat16(x)))
+
+    reference = partial(nn.max_pool, window_shape=(3, 3), strides=(2, 2))
+    assert max_pool(jnp.ones((1, 2, 2, 16), jnp.bfloat16)).dtype == jnp.bfloat16
+    assert_agrees(in_bfloat16(partial(max_pool, size=3)), in_bfloat16(reference), [(2, 9, 12, 32)], 0.005)
+
+
 def test_the_accelerators_version_matches_flax(assert_agrees, monkeypatch):
     monkeypatch.setattr("fer_jax.kernels.tuned", lambda: False)
     assert_agrees(max_pool, partial(nn.max_pool, window_shape=(2, 2), strides=(2, 2)), [(2, 9, 12, 5)])
