@@ -2,6 +2,7 @@
 
     python benchmarks/epoch.py fer2013.csv
     python benchmarks/epoch.py fer2013.csv --config fast --limit 4096
+    python benchmarks/epoch.py fer2013.csv --only '(fer-jax|PyTorch), float32$' --other ../old
 
 Each contender runs in a fresh process. `start` is the time to build, compile and warm up, without a
 compilation cache, and is not part of the epoch. Needs torch, and a C++ compiler for torch.compile.
@@ -12,11 +13,13 @@ import functools
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -26,6 +29,7 @@ import fer_jax
 from fer_jax import data
 
 Epoch = Callable[[], Any]
+SCRIPT = "benchmarks/epoch.py"
 
 
 def pool(config: Any, source: data.Source, rows: data.Partition) -> tuple[np.ndarray, np.ndarray]:
@@ -127,25 +131,38 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--config", default="gap_svm")
     parser.add_argument("--limit", type=int, help="at most this many samples a split")
-    parser.add_argument("--only", default="", help="only the contenders whose name holds this")
+    parser.add_argument("--only", default="", help="only the contenders whose name holds this regular expression")
+    parser.add_argument("--other", type=Path, help="a checkout of another version, whose fer-jax runs too")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
         return print(json.dumps(measure(options.worker, options)))
 
+    names = [name for name in CONTENDERS if re.search(options.only, name)]
+    if not names:
+        parser.error(f"--only matches none of: {'; '.join(CONTENDERS)}")
+    if options.other and not (options.other / SCRIPT).is_file():
+        parser.error(f"{options.other} holds no {SCRIPT}")
+    runs = [(name, name, Path(__file__).parents[1]) for name in names]
+    if options.other:
+        others = [name for name in names if name.startswith("fer-jax")]
+        runs += [(name.replace("fer-jax", options.other.resolve().name), name, options.other) for name in others]
+    arguments = [options.data, f"--config={options.config}", *([f"--limit={options.limit}"] if options.limit else [])]
+
     print(f"{'':30}{'start, s':>10}{'epoch, s':>10}{'images/s':>10}{'× the first':>13}")
     first = None
-    for name in (name for name in CONTENDERS if options.only in name):
+    for label, name, tree in runs:
         with tempfile.TemporaryDirectory() as cache:
             # Every contender gets the allocator settings that fer-jax makes for itself.
             settings = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**30)}
             settings |= {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-            settings |= {"FER_JAX_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
-            output = subprocess.check_output([sys.executable, *sys.argv, "--worker", name], env=os.environ | settings)
+            settings |= {"FER_JAX_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": cache, "PYTHONPATH": str(tree.resolve())}
+            command = [sys.executable, tree / SCRIPT, *arguments, "--worker", name]
+            output = subprocess.check_output(command, env=os.environ | settings)
         got = json.loads(output.splitlines()[-1])
         first = first or got["epoch"]
         rate, ratio = got["images"] / got["epoch"], got["epoch"] / first
-        print(f"{name:30}{got['start']:10.1f}{got['epoch']:10.1f}{rate:10.0f}{ratio:13.2f}", flush=True)
+        print(f"{label:30}{got['start']:10.1f}{got['epoch']:10.1f}{rate:10.0f}{ratio:13.2f}", flush=True)
 
 
 if __name__ == "__main__":
