@@ -44,6 +44,8 @@ def _quantise(x: Array) -> tuple[Array, Array]:
     rotation = (np.array(signs(size))[:, None] * hadamard).astype(np.float32)
     x = jnp.matmul(x.reshape(-1, size), rotation, precision="highest").reshape(x.shape)
     peak = jnp.maximum(jnp.abs(x).max(-1, keepdims=True), _TINY)
+    # XLA's maximum may skip a NaN, which would then round to a number. One of each group tells, after the rotation.
+    peak += 0 * x[..., ::size].sum(-1, keepdims=True)
     return jnp.round(x * (LEVELS / peak)).astype(jnp.int8), peak / LEVELS
 
 
