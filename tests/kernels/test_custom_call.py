@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fer_jax.kernels import custom_call
-from fer_jax.kernels.conv import copy
+from fer_jax.kernels.fence import copy
 
 
 @pytest.mark.parametrize(("words", "damaged"), [(1008, False), (1056, True)])
