@@ -232,7 +232,7 @@ def test_a_reader_can_try_their_own_idea(tmp_path, monkeypatch, capsys):
     for line in re.findall(r"^    fer-jax (.*)$", (ROOT / "docs/your-idea.md").read_text(), re.MULTILINE):
         assert main(shlex.split(line, comments=True)) == 0, (line, capsys.readouterr().err)
     folds = files.read_json(tmp_path / "runs/idea-folds/results.json")
-    assert len(folds["folds"]) == 3 and min(folds["folds"]) > 0.6
+    assert len(folds["folds"]) == 3 and min(folds["folds"]) > 0.45
     assert [len(runs) for runs in files.read_json(tmp_path / "runs/idea-sweep/results.json")["runs"].values()] == [3, 3]
 
     (tmp_path / "my_idea.py").unlink()

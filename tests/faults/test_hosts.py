@@ -6,6 +6,7 @@ import socket
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from fer_jax import InputError
 from fer_jax.runtime import hosts
@@ -64,14 +65,18 @@ def test_slurm_is_found_and_a_fusion_in_folds_matches_one_host(launch, tmp_path)
     ]
     leader, _ = (host.ends() for host in both)
     alone = launch(tmp_path / "one", devices=4, environment=caches[2], **settings).ends()
-    np.testing.assert_allclose(leader.probabilities, alone.probabilities, atol=1e-5)
+    two, one = (load_file(run.folder / "model/block1.safetensors") for run in (leader, alone))
+    for path in one:
+        np.testing.assert_allclose(two[path], one[path], atol=1e-5)
+    # Hosts sum in another order, and that rounding changes where the SVM's solver stops.
+    np.testing.assert_allclose(leader.probabilities, alone.probabilities, atol=0.02)
     assert json.loads((tmp_path / "two/results.json").read_text())["devices"].startswith("4 ×")
     assert not (tmp_path / "cache1/blocks").exists()
 
 
 @slow
 def test_every_host_gives_the_reason_for_a_refusal(pair, launch, tmp_path):
-    assert all("2 hosts cannot share" in host.ends(2).log for host in pair(train__batch_size=12))
+    assert all("2 hosts cannot share" in host.ends(2).log for host in pair(train__batch_size=9))
     options = f"--coordinator=127.0.0.1:{free_port()}", "--hosts=2"
     unlike = [launch(tmp_path / "run", *options, f"--host-index={i}", devices=1, seed=i) for i in (0, 1)]
     assert all("different configs" in host.ends(2).log for host in unlike)
