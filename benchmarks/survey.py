@@ -1,13 +1,15 @@
 """Times every command and public function in a fresh process, on a small and a large folder of generated photos.
 
     python benchmarks/survey.py
-    python benchmarks/survey.py --only evaluate LocalSVC
+    python benchmarks/survey.py --only evaluate LocalSVC --large 2100
 
 Cold is the first time ever, with every cache empty. Warm is the same again. Both include starting Python.
+The row of `probe` downloads ResNet-18, unless the Hub's cache has it.
 """
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,16 +22,20 @@ from PIL import Image
 from fer_jax.data.classes import FER2013_CLASSES
 from fer_jax.data.synthetic import draw_faces
 
-SIZES = {"small": 140, "large": 10_500}  # photos
 TRAIN = "train --config=fast --config.train.epochs=1 --config.data.path=photos"
 COMMANDS = {
     "--help": "--help",
     "train": f"{TRAIN} --workdir={{fresh}}",
     "train, finished": f"{TRAIN} --workdir=run",
+    "train, own module": "train --config=my_idea.py --config.train.epochs=1 --config.data.path=photos "
+    "--workdir={fresh}",
+    "train, probe": "train --config=probe --config.model.weights=hf:timm/resnet18.a1_in1k --config.model.size=64 "
+    "--config.data.path=photos --workdir={fresh}",
     "audit": "audit photos",
-    "evaluate": "evaluate photos",
+    "evaluate": "evaluate photos --shared-classes --workdir {fresh}",
     "features": "features photos {fresh}.npz",
     "predict": "predict --cropped photos",
+    "predict, unfamiliar": "predict --cropped --model run photos",
     "export": "export run {fresh}.onnx",
     "compare": "compare run run",
 }
@@ -48,6 +54,8 @@ FUNCTIONS = {
     "dsd": "import jax, optax; tx, w = f.dsd(optax.sgd(0.1), [(1, 0.5)]), {'w': features}; "
     "jax.block_until_ready(jax.jit(tx.update)(w, tx.init(w), w))",
     "BagOfVisualWords": "f.BagOfVisualWords().fit_transform(images)",
+    "run, kernel_ridge": "import tempfile; f.run({'head': {'name': 'kernel_ridge'}}, tempfile.mkdtemp(dir='.'), "
+    "data=f.from_arrays(features, labels))",
     "LocalSVC": "f.LocalSVC().fit(features, labels).predict(features[::10] + 0.1)",
 }
 
@@ -60,6 +68,7 @@ def generate(home: Path, count: int) -> None:
         Image.fromarray(image[..., 0]).resize((190, 230)).convert("RGB").save(folder / f"{number}.jpg")
     features = np.float32(rng.normal(size=(count, 384)) + 0.15 * rng.normal(size=(7, 384))[labels])
     np.savez(home / "arrays.npz", images, labels, features)
+    shutil.copy(Path(__file__).parents[1] / "examples/my_idea.py", home)
 
 
 def seconds(name: str, home: Path, cache: str) -> float:
@@ -78,16 +87,18 @@ def seconds(name: str, home: Path, cache: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=[*COMMANDS, *FUNCTIONS], default=[*COMMANDS, *FUNCTIONS])
-    names = parser.parse_args().only
+    parser.add_argument("--large", type=int, default=10_500, help="photos in the large folder")
+    options = parser.parse_args()
+    names, sizes = options.only, {"small": 140, "large": options.large}
     with tempfile.TemporaryDirectory() as top:
-        for size, count in SIZES.items():
+        for size, count in sizes.items():
             generate(Path(top, size), count)
-            if {"train, finished", "export", "compare"} & set(names):
+            if {"train, finished", "predict, unfamiliar", "export", "compare"} & set(names):
                 seconds("train, finished", Path(top, size), top)
-        print(f"{'seconds':22}" + "".join(f"{f'{size}, {kind}':>13}" for size in SIZES for kind in ("cold", "warm")))
+        print(f"{'seconds':22}" + "".join(f"{f'{size}, {kind}':>13}" for size in sizes for kind in ("cold", "warm")))
         for name in names:
-            caches = {size: tempfile.mkdtemp(dir=top) for size in SIZES}
-            times = [seconds(name, Path(top, size), caches[size]) for size in SIZES for _ in ("cold", "warm")]
+            caches = {size: tempfile.mkdtemp(dir=top) for size in sizes}
+            times = [seconds(name, Path(top, size), caches[size]) for size in sizes for _ in ("cold", "warm")]
             print(f"{name:22}" + "".join(f"{each:13.1f}" for each in times), flush=True)
 
 

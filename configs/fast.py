@@ -4,7 +4,8 @@
     fer-jax train --config=fast:ferplus --config.data.path=fer2013.csv --config.data.votes=fer2013new.csv
     fer-jax train --config=fast:ckplus --config.data.path=CK+48
 
-docs/fast.md has the times and scores, and what each part is worth. The variant `gpu` is a wider network.
+docs/fast.md has the times and scores, and what each part is worth. The variant `long` trains for more than twice as
+long, and `gpu` is a wider network.
 """
 
 from fer_jax.config import preset
@@ -21,18 +22,20 @@ SETTINGS = {
     "augment.shift": 0.06,
     "augment.contrast": 0.2,
     "augment.brightness": 0.1,
-    "augment.mixup": 0.5,
-    "train.epochs": 50,
-    "train.batch_size": 256,
+    "augment.mixup": 0.2,
+    "train.epochs": 22,
+    "train.batch_size": 128,
     "train.micro_batch": 32,
     "train.optimizer": "muon",
-    "train.muon_rate": 0.06,
+    "train.muon_rate": 0.033,
     "train.momentum": 0.8,
     "train.learning_rate": 0.006,
     "train.schedule": "linear",
     "train.label_smoothing": 0.1,
     "train.keep": "last",
 }
+
+LONG = {"augment.mixup": 0.5, "train.epochs": 50, "train.batch_size": 256, "train.muon_rate": 0.06}
 
 # For a few hundred faces.
 FINETUNE = {
@@ -46,8 +49,11 @@ FINETUNE = {
     "train.warmup": 0.1,
 }
 
+FERPLUS = {"data.rule": "distribution", "model.views": "mirror", "train.epochs": 24, "train.label_smoothing": 0.0}
+
 VARIANTS = {
-    "ferplus": {"data.rule": "distribution", "model.views": "mirror", "train.epochs": 24, "train.label_smoothing": 0.0},
+    "long": LONG,
+    "ferplus": LONG | FERPLUS,
     "finetune": FINETUNE,
     "ckplus": FINETUNE | {"data.folds": 10, "report.pictures": False},  # its licence forbids passing images on
     # Close crops, repainted backdrops and shifted colours leave the lesion as the one thing to go by.
@@ -69,6 +75,7 @@ VARIANTS = {
     "gpu": {
         "model.stem": 32,
         "model.widths": (64, 192, 384),
+        "augment.mixup": 0.5,
         "train.epochs": 38,
         "train.muon_rate": 0.03,
         "train.checkpoint_seconds": 60.0,

@@ -1,10 +1,12 @@
 """Networks and visual words, fused (after Georgescu, Ionescu and Popescu, arXiv:1804.10892).
 
     fer-jax train --config=fusion --config.data.path=fer2013.csv --workdir=runs/fusion
-    fer-jax train --config=fusion --config.data.path=fer2013.csv --config.fusion.runs=runs/fast
+    fer-jax train --config=fusion --config.data.path=fer2013.csv --config.fusion.runs=runs/fast-long
 
-The blocks are visual words, `fast` from scratch, and CLIP's frozen features. Each has its own head, and their outputs
-are weighed on validation data. The variant `local` is the paper's way: all features side by side, under a local SVM.
+The blocks are visual words, `fast:long` from scratch, and CLIP's frozen features. Each has its own head, and their
+outputs are weighed on validation data.
+
+The variant `local` is the paper's way: all features side by side, under a local SVM.
 `vgg` is that with the paper's five blocks, for which it reports 75.42% on FER2013 and 86.71% on FER+. It reads
 vgg-face.mat and imagenet-vgg-f.mat in the current folder. docs/fusion.md has the times and the scores.
 `leaves` weighs two frozen networks, ConvNeXt-T and DINOv2-small, for photos in colour: see docs/photos.md.
@@ -13,7 +15,7 @@ vgg-face.mat and imagenet-vgg-f.mat in the current folder. docs/fusion.md has th
 from fer_jax.config import preset
 
 SETTINGS = {
-    "fusion.blocks": ("fast", "words", "probe"),
+    "fusion.blocks": ("fast:long", "words", "probe"),
     "head.name": "weighted",
     "head.compare": ("weighted",),
 }

@@ -55,7 +55,7 @@ def first_step(cores):
 @pytest.mark.slow
 def test_many_cores_are_used_and_change_only_the_rounding():
     found = json.loads(subprocess.check_output([sys.executable, __file__]))
-    assert found["fast"] == [1, 4, 4, 8, 8, 8, 16, 16, 32, 32, 32, 32]
+    assert found["fast"] == [1, 4, 4, 8, 8, 8, 16, 16, 16, 16, 16, 16]
     assert found["gap_svm"] == [1, 3, 4, 6, 6, 6, 12, 12, 12, 12, 12, 12]
     (_, alone), (shape, shared) = found["steps"]
     assert shape == [2, 4]  # two micro-batches, each over four devices
