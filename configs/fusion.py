@@ -9,7 +9,6 @@ outputs are weighed on validation data.
 The variant `local` is the paper's way: all features side by side, under a local SVM.
 `vgg` is that with the paper's five blocks, for which it reports 75.42% on FER2013 and 86.71% on FER+. It reads
 vgg-face.mat and imagenet-vgg-f.mat in the current folder. docs/fusion.md has the times and the scores.
-`leaves` weighs two frozen networks, ConvNeXt-T and DINOv2-small, for photos in colour: see docs/photos.md.
 """
 
 from fer_jax.config import preset
@@ -21,7 +20,6 @@ SETTINGS = {
 }
 
 LOCAL = {"head.name": "local_svm", "head.compare": ("local_svm", "linear_svm")}
-LEAVES = {"data.size": 224, "data.channels": 3, "fusion.blocks": ("probe:leaves_convnext", "probe:leaves_dinov2")}
 
 
 def get_config(variants=""):
@@ -29,7 +27,6 @@ def get_config(variants=""):
     vgg = ("words", "vgg_face:pretrained", f"vgg_face{plus}", f"vgg_f{plus}", f"vgg13{plus}")
     options = {
         "ferplus": {"data.rule": "distribution", "fusion.blocks": ("bundled", "words", "probe")},
-        "leaves": LEAVES,
         "local": LOCAL,
         "vgg": LOCAL | {"fusion.blocks": vgg} | ({"data.rule": "majority"} if plus else {}),
     }

@@ -19,37 +19,19 @@ SETTINGS = {
     "head.name": "kernel_ridge",
 }
 
-LEAVES = {
-    "data.size": 224,
-    "data.channels": 3,
-    "model.name": "convnext",
-    "model.weights": "hf:timm/convnext_tiny.fb_in22k@342f2588bb2ea79d793d0712c9be16ec6ae0149a",
-    "model.views": "mirror",
-    "model.precision": "bfloat16",
-    # A search on a hundred validation photos does worse than these.
-    "head.gamma": (0.5 / 1152,),  # over the features' width
-    "head.ridge": (0.03,),
-}
-
-# The two blocks of fusion:leaves.
-LEAVES_CONVNEXT = LEAVES | {
-    "model.features": ("stage1/mean", "stage2/mean", "block09", "block12", "stage3/mean", "block16", "features"),
-    "head.gamma": (0.25 / 2976,),
-    "head.ridge": (0.003,),
-}
-LEAVES_DINOV2 = LEAVES_CONVNEXT | {
-    "model.name": "vit",
-    "model.weights": "hf:timm/vit_small_patch14_dinov2.lvd142m@4610ca143709d58a633b6397a74412c2c3842454",
-    "model.views": "single",
-    "model.features": tuple(f"block{n:02}/{kind}" for n in (4, 6, 8, 9, 10, 12) for kind in ("class", "mean")),
-    "head.gamma": (0.25 / 4608,),
-}
-
 VARIANTS = {
     "ferplus": {"data.rule": "distribution"},
-    "leaves": LEAVES,
-    "leaves_convnext": LEAVES_CONVNEXT,
-    "leaves_dinov2": LEAVES_DINOV2,
+    "leaves": {
+        "data.size": 224,
+        "data.channels": 3,
+        "model.name": "convnext",
+        "model.weights": "hf:timm/convnext_tiny.fb_in22k@342f2588bb2ea79d793d0712c9be16ec6ae0149a",
+        "model.views": "mirror",
+        "model.precision": "bfloat16",
+        # A search on a hundred validation photos does worse than these.
+        "head.gamma": (0.5 / 1152,),  # over the features' width
+        "head.ridge": (0.03,),
+    },
 }
 
 

@@ -81,12 +81,10 @@ def test_finetune_trains_the_top_alone_and_flags_unfamiliar_images(tmp_path):
     assert model.unfamiliar(np.zeros_like(IMAGES[:1])).all()
 
 
-@pytest.mark.parametrize("name", ["probe:leaves", "probe:leaves_convnext", "probe:leaves_dinov2"])
-def test_a_presets_fixed_gamma_is_a_round_number_over_its_features_width(name):
-    config = load_config(name)
-    options = {"convnext": {}, "vit": vit.SIZES["small"] | {"patch": 14}}[config.model.name]
-    width = Anatomy(Network(config.model.name, 2, options, config.model.features), (32, 32, 3)).feature_width
-    assert config.head.gamma[0] * width in (pytest.approx(0.25), pytest.approx(0.5))
+def test_the_leaves_fixed_gamma_is_a_half_over_the_features_width():
+    config = load_config("probe:leaves")
+    width = Anatomy(Network(config.model.name, 2, {}, config.model.features), (32, 32, 3)).feature_width
+    assert config.head.gamma[0] * width == pytest.approx(0.5)
 
 
 def test_cached_features_serve_another_number_of_classes(tmp_path, monkeypatch):
