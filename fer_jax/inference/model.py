@@ -186,6 +186,14 @@ def open_model(model: Model | Location | None, in_jax: bool = False, code: Any =
     return loaded
 
 
+def stored_views(run: Location | None) -> int:
+    """How many test-time views of each picture a saved model's networks take, at most. It reads no weights."""
+    folder = model_folder(run)
+    networks = [number for number, kind in enumerate(Manifest.read(folder).blocks) if kind == "network"]
+    descriptions = [files.read_json(block_stem(folder, number).with_suffix(".json")) for number in networks]
+    return max([1, *(len(each.get("resampling", [])[1:]) for each in descriptions)])
+
+
 def load_block(kind: str, stem: Path, code: Any = None, in_jax: bool = True) -> Extractor:
     """The extractor that was saved at `stem`. `code` and `in_jax` are those of `load`."""
     if kind == WordsExtractor.kind:

@@ -16,7 +16,7 @@ from fer_jax.faces.finder import FaceFinder
 from fer_jax.inference.annotate import Annotator
 from fer_jax.inference.locate import BoxFinder, Crop, Failure, Located, Locator
 from fer_jax.inference.media import Picture, list_inputs, picture_count
-from fer_jax.inference.model import Model, open_model
+from fer_jax.inference.model import Model, open_model, stored_views
 from fer_jax.inference.tracks import TrackReport
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 Record = dict[str, Any]
 Writer = Annotator | TrackReport
 KEYS = "source", "frame", "time", "box", "label", "probabilities", "track", "landmarks", "unfamiliar"
-MANY_PICTURES = 3000  # from here on, JAX's faster network makes up for its slower start
+MANY_VIEWS = 3200  # pictures × the model's views of each. From here on, JAX's speed makes up for its slower start
 BATCH, HELD_BYTES = 256, 2**26  # pictures wait for their faces' turn until there is this much of either
 
 
@@ -48,7 +48,9 @@ def predict(
     """
     marked, reported = (None if folder is None else Path(folder).expanduser() for folder in (annotate, report))
     listed = list_inputs(inputs, [folder for folder in (marked, reported) if folder])
-    model = open_model(model, in_jax=sum(map(picture_count, listed)) >= MANY_PICTURES, code=code)
+    if not hasattr(model, "predict_proba"):
+        many = sum(map(picture_count, listed)) * stored_views(model) >= MANY_VIEWS
+        model = open_model(model, in_jax=many, code=code)
     if not model.takes_images:
         raise InputError("this model was fitted on embeddings, not pictures: pass those to its predict_proba")
     if boxes is not None:

@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -189,13 +190,22 @@ def test_a_local_svm_names_its_training_images(finished, faces, tiny, tmp_path):
     assert all(labels[int(near["id"])] == record["label"] for record in records for near in record["neighbors"])
 
 
+def test_each_view_of_a_picture_counts_toward_many(faces, monkeypatch):
+    monkeypatch.setattr("fer_jax.inference.predict.MANY_VIEWS", 10)
+    with mock.patch("fer_jax.inference.predict.open_model", side_effect=InputError("far enough")) as opened:
+        for count in 4, 5:  # the bundled model also takes the mirror image
+            with pytest.raises(InputError, match="far enough"):
+                fer_jax.predict(list(faces["test"].images[:count]))
+    assert [call.kwargs["in_jax"] for call in opened.call_args_list] == [False, True]
+
+
 def test_many_pictures_go_through_jax_to_the_same_answers(finished, faces, write_csv, tmp_path, monkeypatch):
     def chances(inputs):
         return [list(record["probabilities"].values()) for record in fer_jax.predict(inputs, finished.folder)]
 
     inputs = faces["test"].images, write_csv(tmp_path / "faces.csv")
     wanted = [chances(each) for each in inputs]
-    monkeypatch.setattr("fer_jax.inference.predict.MANY_PICTURES", 140)
+    monkeypatch.setattr("fer_jax.inference.predict.MANY_VIEWS", 140)
     monkeypatch.setattr("fer_jax.features.graph.GraphExtractor.load", None)
     for each, before in zip(inputs, wanted, strict=True):
         np.testing.assert_allclose(chances(each), before, atol=1e-4)
