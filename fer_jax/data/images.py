@@ -16,6 +16,7 @@ from PIL import Image, ImageOps
 from fer_jax.data.pixels import CHANNELS, channels_last, from_deep, show_one_scene, to_uint8
 from fer_jax.data.signatures import HEAD, refuse_stand_in
 from fer_jax.errors import InputError
+from fer_jax.runtime.affinity import allowed_cpus
 
 MAX_PIXELS = 80_000_000
 MIXED_SIZE = 128  # for images of several sizes, when no size is asked for
@@ -254,7 +255,7 @@ def write_images(
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T], chunk: int = 8) -> Iterator[R]:
     """`map` on a thread for each core, `chunk` items a task, in order, and never far ahead of its use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = allowed_cpus()
     remaining = iter(items)
     with ThreadPoolExecutor(cores) as pool:
         pending = []

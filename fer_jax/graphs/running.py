@@ -1,5 +1,6 @@
 """Stores and reads a graph, and runs it in ONNX Runtime."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ import onnxruntime
 
 from fer_jax.errors import InputError
 from fer_jax.runtime import files
+from fer_jax.runtime.affinity import allowed_cpus
 
 if TYPE_CHECKING:  # `onnx` is slow to import, and a serialised graph runs without it
     from onnx import ModelProto
@@ -62,6 +64,8 @@ class Session:
         options.log_severity_level = 4  # errors are raised, and need not be printed too
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the detector needs the cores too
         options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 sums saturate on older CPUs
+        if allowed_cpus() != os.cpu_count():  # left alone, it pins a thread to each of the machine's cores
+            options.intra_op_num_threads = allowed_cpus()
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         content = model if isinstance(model, bytes) else model.SerializeToString()
