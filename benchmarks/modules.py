@@ -42,7 +42,7 @@ def users_network() -> Any:
 
 
 def serve(name: str, precision: str) -> None:
-    """Prints the seconds to trace, and then those of a step for each line that it reads."""
+    """Prints the seconds to trace, and then those an image of a step, for each line that it reads."""
     import fer_jax
 
     fer_jax.setup()
@@ -81,7 +81,7 @@ def serve(name: str, precision: str) -> None:
     for _ in sys.stdin:
         start = time.perf_counter()
         state, _ = jax.block_until_ready(run(state, batches))
-        print((time.perf_counter() - start) / steps, flush=True)
+        print((time.perf_counter() - start) / (steps * batch), flush=True)
 
 
 @contextlib.contextmanager
@@ -103,7 +103,7 @@ def race(name: str, sides: list[tuple[Path, str]], precision: str, turns: int) -
                 times[side].append(float(workers[side].stdout.readline()))
     before, after = (1000 * statistics.median(each) for each in times)
     ratio = statistics.median(b / a for a, b in zip(*times, strict=True))
-    print(f"| {name} | {before:.1f} | {after:.1f} | {ratio:.3f} | {traces[0]:.2f} | {traces[1]:.2f} |", flush=True)
+    print(f"| {name} | {before:.3f} | {after:.3f} | {ratio:.3f} | {traces[0]:.2f} | {traces[1]:.2f} |", flush=True)
 
 
 def main() -> None:
@@ -120,7 +120,7 @@ def main() -> None:
         parser.error(f"{options.other} holds no fer_jax folder")
 
     here = Path(__file__).parents[1]
-    print("| Network | Other, ms a step | This | Median ratio | Other, s to trace | This |\n" + "|---" * 6 + "|")
+    print("| Network | Other, ms an image | This | Median ratio | Other, s to trace | This |\n" + "|---" * 6 + "|")
     for name in options.presets:
         race(name, [(options.other, name), (here, name)], options.precision, options.turns)
     if "gap_svm" in options.presets:

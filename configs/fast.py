@@ -75,7 +75,6 @@ VARIANTS = {
     "gpu": {
         "model.stem": 32,
         "model.widths": (64, 192, 384),
-        "augment.mixup": 0.5,
         "train.epochs": 38,
         "train.muon_rate": 0.03,
         "train.checkpoint_seconds": 60.0,
@@ -86,4 +85,5 @@ VARIANTS = {
 
 
 def get_config(variants=""):
-    return preset(SETTINGS, VARIANTS, variants)
+    settings = SETTINGS | LONG if "gpu" in variants else SETTINGS  # for its mixup, which other variants may turn off
+    return preset(settings, VARIANTS, variants)

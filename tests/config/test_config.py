@@ -121,3 +121,8 @@ def test_a_sweep_finds_code_beside_its_config_file(tmp_path):
     config = load_config(file)
     assert config.sweep.grid == (("train.loss", ("", f"{file}:focal")),)
     assert config.sweep.cases == ((("model.name", f"{file}:Net"),),)
+
+
+@pytest.mark.parametrize(("variants", "mixup"), [("gpu", 0.5), ("ferplus", 0.5), ("leaves,gpu", 0), ("gpu,ckplus", 0)])
+def test_only_variants_for_small_data_turn_mixup_off(variants, mixup):
+    assert load_config(f"fast:{variants}").augment.mixup == mixup
