@@ -7,7 +7,8 @@ Qiao, Hou and Liu, Journal of Computer Applications 42(4), 2022, doi:10.11772/j.
 
 The paper gives the layers, batch size, epochs, dropout and learning rate. Assumptions: ReLU, He initialisation,
 no normalisation layers, dropout on the pooled features, Adam, an RBF kernel, and the kinds and amounts of
-augmentation. The splits are the official ones; `paper_split` takes the paper's. docs/papers.md has the scores.
+augmentation. The splits are the official ones; `paper_split` takes the paper's. `assumptions` is a sweep of short
+runs that each change one of them. docs/papers.md has the scores.
 """
 
 from fer_jax.config import preset
@@ -30,6 +31,18 @@ VARIANTS = {
     "ckplus": {"data.folds": 10, "report.pictures": False},  # its licence forbids passing images on
     "ferplus": {"data.rule": "majority"},
     "paper_split": {"data.protocol": "paper_split", "data.folds": None},
+    "assumptions": {
+        "data.score_test": False,
+        "train.epochs": 20,
+        "sweep.cases": [
+            {},
+            {"model.options.batch_norm": True},
+            {"augment.rotation": 0.0, "augment.zoom": 0.0, "augment.shift": 0.0},
+            {"augment.rotation": 0.34, "augment.zoom": 0.2, "augment.shift": 0.15},
+            {"train.schedule": "cosine"},
+            {"head.C": (0.1, 0.3, 1, 3, 10, 30, 100), "head.gamma": (0.0005, 0.002, 0.004, 0.008, 0.016, 0.032)},
+        ],
+    },
 }
 
 

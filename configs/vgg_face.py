@@ -6,6 +6,7 @@ The paper gives the phases, sparsity, learning rate, SGD with momentum 0.9, batc
 layer of variance 1. Assumptions: dropout 0.5, a sparsity of 0.6 on FER+ too, a tenfold drop of the rate after
 ten epochs without a better validation error, and each later phase starting at a tenth of the first rate.
 The paper reports 72.11% on FER2013, and 68.96% for the variant `pretrained`, which trains only the head.
+The variant `imagenet` is a substitute: the same layers trained on ImageNet, which download by themselves (550 MB).
 """
 
 from fer_jax.config import preset
@@ -33,6 +34,10 @@ SETTINGS = {
 
 VARIANTS = {
     "ferplus": {"data.rule": "majority", "train.epochs": 400, "dsd.phases": "250D 60S 30D 60S"},
+    "imagenet": {
+        "model.weights": "hf:timm/vgg16.tv_in1k@b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+        "model.precision": "bfloat16",
+    },
     "pretrained": {"train.epochs": 0, "head.name": "local_svm"},
 }
 
