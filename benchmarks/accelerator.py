@@ -6,10 +6,12 @@
     python benchmarks/accelerator.py synthetic --tiny             # only checks the script, on a CPU
 
 Each part adds to the JSON file given by --out, and the table shows all that is in it. The peer needs torch with
-CUDA, and runs under torch.compile, in bfloat16, with its whole step in one CUDA graph.
+CUDA, and runs under torch.compile, in bfloat16, with its whole step in one CUDA graph. Each part starts from
+an empty cache, so the first seed's time in all is that of a cold command.
 """
 
 import argparse
+import functools
 import json
 import os
 import statistics
@@ -81,7 +83,7 @@ def step_of_fer_jax(options: argparse.Namespace) -> dict[str, float]:
     return timed(run, len(rows), rows.size)
 
 
-def step_of_pytorch(options: argparse.Namespace) -> dict[str, float]:
+def step_of_pytorch(options: argparse.Namespace, mode: str) -> dict[str, float]:
     import torch
     from torch_twin import Twin
 
@@ -92,7 +94,8 @@ def step_of_pytorch(options: argparse.Namespace) -> dict[str, float]:
     images, labels = (
         torch.tensor(np.array(column), device=device) for column in (train.images, train.labels.astype(int))
     )
-    twin = Twin(config, 7, bfloat16=True, compiler="eager" if options.tiny else "inductor", device=device)
+    compiler = {"backend": "eager"} if options.tiny else {"mode": mode}
+    twin = Twin(config, 7, bfloat16=True, compiler=compiler, device=device)
     graphs: list[Any] = []
 
     def run_on_cpu() -> None:
@@ -116,25 +119,27 @@ def step_of_pytorch(options: argparse.Namespace) -> dict[str, float]:
     return timed(run_on_cpu if options.tiny else run_on_gpu, steps, steps * size)
 
 
-STEPS = {"fer-jax": step_of_fer_jax, "PyTorch": step_of_pytorch}
+STEPS = {
+    "fer-jax": step_of_fer_jax,
+    "PyTorch": functools.partial(step_of_pytorch, mode="default"),
+    "PyTorch, max-autotune": functools.partial(step_of_pytorch, mode="max-autotune-no-cudagraphs"),  # it is in one
+}
 
 
 def table(found: dict[str, Any]) -> str:
     lines, seeds, steps = [], found["seeds"], found["step"]
     if seeds:
-        names = "accuracy", "accuracy_unseen", "compile_seconds", "train_seconds"
+        names = "accuracy", "accuracy_unseen", "compile_seconds", "train_seconds", "process_seconds"
         mean = {name: statistics.mean(run[name] for run in seeds.values()) for name in names}
-        lines.append(f"{'seed':10}{'accuracy':>10}{'unseen':>10}{'compile, s':>12}{'train, s':>10}")
+        lines.append(f"{'seed':10}{'accuracy':>10}{'unseen':>10}{'compile, s':>12}{'train, s':>10}{'in all, s':>11}")
         for seed, run in {**seeds, "mean": mean}.items():
-            lines.append("{:10}{:10.2%}{:10.2%}{:12.1f}{:10.1f}".format(seed, *(run[name] for name in names)))
+            lines.append("{:10}{:10.2%}{:10.2%}{:12.1f}{:10.1f}{:11.1f}".format(seed, *(run[name] for name in names)))
     if steps:
-        lines.append(f"{'step':10}{'ms':>10}{'images/s':>10}{'compile, s':>12}")
+        lines.append(f"{'step':22}{'ms':>10}{'images/s':>10}{'compile, s':>12}{'× fer-jax':>11}")
         for name, step in steps.items():
-            lines.append(
-                f"{name:10}{step['step_ms']:10.2f}{step['images_per_second']:10.0f}{step['compile_seconds']:12.1f}"
-            )
-    if len(steps) == len(STEPS):
-        lines.append(f"fer-jax's step runs {steps['PyTorch']['step_ms'] / steps['fer-jax']['step_ms']:.2f}× as fast")
+            figures = step["step_ms"], step["images_per_second"], step["compile_seconds"]
+            ratio = step["step_ms"] / steps["fer-jax"]["step_ms"]
+            lines.append("{:22}{:10.2f}{:10.0f}{:12.1f}{:11.2f}".format(name, *figures, ratio))
     return "\n".join(lines)
 
 
@@ -151,15 +156,16 @@ def main() -> None:
         return print(json.dumps(STEPS[job](options) if job in STEPS else train_seed(options, int(job))))
 
     found = json.loads(options.out.read_text()) if options.out.exists() else {"seeds": {}, "step": {}}
-    # A process for each, so that JAX and PyTorch never share the memory; one GPU for both; a cold cache at first.
-    with tempfile.TemporaryDirectory() as cache:
-        settings = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0"), "FER_JAX_CACHE": cache}
-        for part in options.parts:
+    # A process for each, so that JAX and PyTorch never share the memory; one GPU for both.
+    for part in options.parts:
+        with tempfile.TemporaryDirectory() as cache:
+            settings = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0"), "FER_JAX_CACHE": cache}
+            settings["TORCHINDUCTOR_CACHE_DIR"] = cache
             for job in options.seeds if part == "seeds" else STEPS:
-                output = subprocess.check_output(
-                    [sys.executable, *sys.argv, "--worker", job], env=os.environ | settings
-                )
+                command, began = [sys.executable, *sys.argv, "--worker", job], time.perf_counter()
+                output = subprocess.check_output(command, env=os.environ | settings)
                 found[part][job] = json.loads(output.splitlines()[-1])
+                found[part][job]["process_seconds"] = time.perf_counter() - began
                 options.out.write_text(json.dumps(found, indent=1))
     print(table(found))
 

@@ -108,9 +108,9 @@ CONTENDERS = {
     "fer-jax, float32": functools.partial(ours, precision="float32"),
     "lax.conv, float32": plain_jax,
     "PyTorch, float32": functools.partial(pytorch, bfloat16=False),
-    "PyTorch, float32, compiled": functools.partial(pytorch, bfloat16=False, compiler="inductor"),
+    "PyTorch, float32, compiled": functools.partial(pytorch, bfloat16=False, compiler={"backend": "inductor"}),
     "PyTorch, bfloat16": functools.partial(pytorch, bfloat16=True),
-    "PyTorch, bfloat16, compiled": functools.partial(pytorch, bfloat16=True, compiler="inductor"),
+    "PyTorch, bfloat16, compiled": functools.partial(pytorch, bfloat16=True, compiler={"backend": "inductor"}),
 }
 
 

@@ -93,10 +93,13 @@ def translate(config: Any, num_classes: int) -> nn.Sequential:
 
 
 class Twin:
-    """The whole data set stays on the device, and a batch is augmented by one `grid_sample`."""
+    """The whole data set stays on the device, and a batch is augmented by one `grid_sample`.
+
+    `compiler` holds the arguments of `torch.compile` for the network.
+    """
 
     def __init__(
-        self, config: Any, num_classes: int, *, bfloat16: bool, compiler: str | None = None, device: str = "cpu"
+        self, config: Any, num_classes: int, *, bfloat16: bool, compiler: dict | None = None, device: str = "cpu"
     ) -> None:
         self.config, self.device, self.bfloat16 = config, device, bfloat16
         self.size = config.model.size or config.data.size
@@ -114,7 +117,7 @@ class Twin:
         self.adam = torch.optim.Adam(groups, config.train.learning_rate, fused=True, capturable=device == "cuda")
         self.augment, self.loss, self.muon = self._augment, self._loss, self._muon
         if compiler:
-            self.loss = torch.compile(self._loss, backend=compiler, dynamic=False)
+            self.loss = torch.compile(self._loss, **compiler, dynamic=False)
         if compiler and device == "cuda":
             self.augment, self.muon = (torch.compile(part, dynamic=False) for part in (self._augment, self._muon))
 

@@ -31,9 +31,9 @@ def test_the_accelerator_benchmark_adds_up_its_parts(tmp_path):
     pytest.importorskip("torch")
     common = "benchmarks/accelerator.py", "synthetic", "--tiny", "--out", tmp_path / "found.json"
     output(*common, "--parts", "seeds", "--seeds", "3")
-    assert re.search(r"(?s)mean.*PyTorch.*as fast", output(*common, "--parts", "step"))
+    assert re.search(r"(?s)mean.*fer-jax .* 1.00\nPyTorch", output(*common, "--parts", "step"))
     found = json.loads((tmp_path / "found.json").read_text())
-    assert (list(found["seeds"]), list(found["step"])) == (["3"], ["fer-jax", "PyTorch"])
+    assert (list(found["seeds"]), list(found["step"])) == (["3"], ["fer-jax", "PyTorch", "PyTorch, max-autotune"])
 
 
 def test_importing_the_package_loads_nothing_heavy():
