@@ -30,6 +30,7 @@ SETTINGS = {
 }
 
 VARIANTS = {
+    "ferplus": {"data.rule": "majority"},
     "muon": {
         "train.optimizer": "muon",
         "train.muon_rate": 0.04,

@@ -39,3 +39,9 @@ def test_the_accelerator_benchmark_adds_up_its_parts(tmp_path):
 def test_importing_the_package_loads_nothing_heavy():
     code = "import sys, fer_jax.cli; print({'jax', 'numpy', 'sklearn'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT).strip() == "set()"
+
+
+@pytest.mark.slow
+def test_augmenting_before_splitting_is_scored_in_both_ways():
+    printed = output("benchmarks/augment_first.py", "synthetic", "--limit=70", "--epochs=1")
+    assert re.fullmatch(r"On the paper's split of the copies: [\d.]+%\nOn PrivateTest: [\d.]+%\n", printed)

@@ -1,9 +1,12 @@
+import numpy as np
 import pytest
 
 import fer_jax
 from fer_jax.config import PRESETS, network_settings
+from fer_jax.config.sweep import expand
 from fer_jax.models.anatomy import Anatomy
 from fer_jax.models.contract import Network
+from fer_jax.training.recipe import create_recipe
 
 
 def built(preset, num_classes=7):
@@ -36,3 +39,24 @@ def test_the_small_cnn_costs_the_published_multiply_adds():
 @pytest.mark.parametrize("preset", sorted({file.stem for file in PRESETS.glob("*.py")} - {"crop_cnn"}))
 def test_every_face_preset_has_a_fer_plus_variant(preset):
     assert fer_jax.load_config(f"{preset}:ferplus").data.rule and not fer_jax.load_config(preset).data.rule
+
+
+def test_the_small_cnn_can_normalise_after_each_convolution():
+    plain, normalised = (Anatomy(Network("gap_cnn", 7, {"batch_norm": on}), (48, 48, 1)) for on in (False, True))
+    added = [array.size for path, array in normalised.parameters.items() if path not in plain.parameters]
+    assert sum(added) == 2 * 2 * (32 + 64 + 128)  # a scale and a bias for each channel of two layers a block
+
+
+@pytest.mark.parametrize("variants", ["imagenet", "vgg,imagenet", "imagenet,ferplus"])
+def test_the_substitute_for_the_papers_fusion_needs_no_file(variants):
+    _, *blocks = fer_jax.load_config(f"fusion:{variants}").fusion.blocks
+    weights = [fer_jax.load_config(block).model.weights.partition("@")[0] for block in blocks]
+    assert weights == ["hf:timm/vgg16.tv_in1k", "hf:timm/vgg16.tv_in1k", ""]
+
+
+@pytest.mark.parametrize("preset", ["dsd", "dsd:muon"])
+def test_dsd_and_its_control_differ_only_in_pruning(preset):
+    schedules = [create_recipe(seeds[0], 7, 10).schedule for _, seeds in expand(fer_jax.load_config(preset))]
+    dense, pruned = ([float(each.factor(step, np.zeros(3))) for step in range(0, 400, 7)] for each in schedules)
+    assert dense == pruned
+    assert [[phase.sparse for phase in each.phases] for each in schedules] == [[False] * 3, [False, True, False]]
