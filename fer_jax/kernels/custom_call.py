@@ -86,7 +86,12 @@ def _machine_code(source: str) -> bytes:
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()  # the kernels are unrolled by hand, so variables into registers is all they need
     passes.run(parsed, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
-    return machine.emit_object(parsed)
+    # Loop strength reduction would double the time, and gain nothing. Numba shares the option, so it is put back.
+    binding.set_option("fer-jax", "-disable-lsr=true")
+    try:
+        return machine.emit_object(parsed)
+    finally:
+        binding.set_option("fer-jax", "-disable-lsr=false")
 
 
 def _register(name: str, machine_code: bytes) -> Any:

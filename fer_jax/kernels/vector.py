@@ -48,6 +48,12 @@ class _BFloat(ir.Type):
         return "bfloat"
 
 
+@functools.cache
+def _constant(kind: ir.Type, numbers: float | tuple[float, ...]) -> ir.Constant:
+    """Shared, since llvmlite is slow to spell one out, and remembers the text."""
+    return ir.Constant(kind, numbers)
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
     """An index, a condition or a vector of float32, known only when the kernel runs."""
@@ -56,7 +62,7 @@ class Value:
     raw: Any
 
     def _apply(self, on_indices: str, on_vectors: str, other: "Value | float") -> "Value":
-        right = other.raw if isinstance(other, Value) else ir.Constant(self.raw.type, other)
+        right = other.raw if isinstance(other, Value) else _constant(self.raw.type, other)
         if isinstance(self.raw.type, ir.VectorType):  # "contract" lets a product and a sum fuse
             return Value(self.code, getattr(self.code.ir, on_vectors)(self.raw, right, flags=["contract"]))
         return Value(self.code, getattr(self.code.ir, on_indices)(self.raw, right))
@@ -85,7 +91,7 @@ class Value:
         return self._apply("and_", "", other)
 
     def __gt__(self, other: "Value | float") -> "Value":
-        right = other.raw if isinstance(other, Value) else ir.Constant(self.raw.type, other)
+        right = other.raw if isinstance(other, Value) else _constant(self.raw.type, other)
         return Value(self.code, self.code.ir.fcmp_ordered(">", self.raw, right))
 
     def within(self, length: int) -> "Value":
@@ -102,7 +108,7 @@ class Pointer:
     def __add__(self, count: Value | int) -> "Pointer":
         if isinstance(count, int) and count == 0:
             return self
-        offset = count.raw if isinstance(count, Value) else INDEX(count)
+        offset = count.raw if isinstance(count, Value) else _constant(INDEX, count)
         element = ir.IntType(8 * BYTES[self.dtype])
         return Pointer(self.code, self.code.ir.gep(self.raw, [offset], source_etype=element), self.dtype)
 
@@ -118,7 +124,7 @@ class Pointer:
         words = min(words or lanes, lanes)
         part = self.code.ir.load(self.raw, align=4, typ=ir.VectorType(FLOAT, words))
         if words < lanes:
-            part = self.code.shuffle(part, ir.Constant(part.type, 0.0), [min(i, words) for i in range(lanes)])
+            part = self.code.shuffle(part, _constant(part.type, 0.0), [min(i, words) for i in range(lanes)])
         return Value(self.code, part)
 
     def halves(self) -> Value:
@@ -138,7 +144,7 @@ class Pointer:
     def push(self, value: Value) -> None:
         """Shifts `value` into a vector of words, as bfloat16. Two pushes leave pairs, the first in the low half."""
         code, lanes = self.code, self.code.cpu.lanes
-        rounded = code.ir.add(code.ir.bitcast(value.raw, code.integers), ir.Constant(code.integers, 0x8000))
+        rounded = code.ir.add(code.ir.bitcast(value.raw, code.integers), _constant(code.integers, 0x8000))
         sides = [code.ir.bitcast(each, ir.VectorType(INT16, 2 * lanes)) for each in (self.load().raw, rounded)]
         self.store(
             Value(code, code.shuffle(sides[0], sides[1], [(i | 1) + i % 2 * 2 * lanes for i in range(2 * lanes)]))
@@ -194,7 +200,7 @@ class Code:
 
     def constant(self, number: float | list[float]) -> Value:
         """One number in every lane, or one for each."""
-        return Value(self, ir.Constant(self.vector, number))
+        return Value(self, _constant(self.vector, tuple(number) if isinstance(number, list) else number))
 
     def variable(self, initial: Value) -> Pointer:
         """A vector that a loop can change. It ends up in a register."""
@@ -243,7 +249,7 @@ class Code:
         shifted = power + (1.5 * 2**23 + 127)  # leaves the rounded power, with a float's bias, in the low bits
         rest = power - (shifted - (1.5 * 2**23 + 127))
         series = self.polynomial(rest, [math.log(2) ** order / math.factorial(order) for order in range(7)])
-        whole = self.ir.shl(self.ir.bitcast(shifted.raw, self.integers), ir.Constant(self.integers, 23))
+        whole = self.ir.shl(self.ir.bitcast(shifted.raw, self.integers), _constant(self.integers, 23))
         return series * Value(self, self.ir.bitcast(whole, self.vector))
 
     def sigmoid(self, x: Value) -> Value:
@@ -284,7 +290,7 @@ class Code:
         return Value(self, self.call("llvm.x86.avx512bf16.cvtneps2bf16.512", halves, value.raw))
 
     def widen(self, halves: Value) -> Value:
-        words = self.ir.shl(self.ir.zext(halves.raw, self.integers), ir.Constant(self.integers, 16))
+        words = self.ir.shl(self.ir.zext(halves.raw, self.integers), _constant(self.integers, 16))
         return Value(self, self.ir.bitcast(words, self.vector))
 
     def interleave(self, low: Value, high: Value) -> Value:
@@ -314,10 +320,10 @@ class Code:
 
     def four(self, values: Sequence[Value]) -> Value:
         """Rounds to int8: one vector, whose words hold the same lane of four."""
-        words = ir.Constant(self.integers, 0)
+        words = _constant(self.integers, 0)
         for place, value in enumerate(values):
-            byte = self.ir.and_(self._rounded(value), ir.Constant(self.integers, 255))
-            words = self.ir.or_(words, self.ir.shl(byte, ir.Constant(self.integers, 8 * place)))
+            byte = self.ir.and_(self._rounded(value), _constant(self.integers, 255))
+            words = self.ir.or_(words, self.ir.shl(byte, _constant(self.integers, 8 * place)))
         return Value(self, self.ir.bitcast(words, self.vector))
 
     def add_byte_products(self, total: Value, unsigned: Value, signed: Value) -> Value:
@@ -345,7 +351,7 @@ class Code:
         return rows
 
     def shuffle(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-        return self.ir.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
+        return self.ir.shuffle_vector(first, second, _constant(ir.VectorType(INT32, len(lanes)), tuple(lanes)))
 
     def call(self, intrinsic: str, returns: ir.Type, *arguments: Any) -> Any:
         module = self.ir.module
