@@ -3,6 +3,7 @@
 A first start waits for it, so the cases are few and tiny.
 """
 
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -63,7 +64,8 @@ def disagreements() -> list[str]:
     ]
 
 
-if __name__ == "__main__":
+def main() -> None:
     selfcheck.passes = lambda: True  # type: ignore[assignment]  # this is the check
     if failed := disagreements():
         sys.exit(f"{' and '.join(failed)} disagreed with XLA")
+    os._exit(0)  # an orderly end would take a third of a second more

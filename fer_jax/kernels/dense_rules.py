@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -23,7 +22,6 @@ _SPELLINGS: list[tuple[str | None, Callable[[Array], Array]]] = [
     ("quick_gelu", lambda x: jax.nn.sigmoid(1.702 * x) * x),
     ("quick_gelu", lambda x: jax.nn.sigmoid(x * 1.702) * x),
 ]
-_ATTENTIONS = nn.dot_product_attention, jax.nn.dot_product_attention
 
 
 def dense_layer(node: Node) -> Replacement | None:
@@ -123,7 +121,9 @@ def _dense_replacement(product: Node, bias: list[Node], activation: str | None, 
 
 def layer_normalisation(node: Node) -> Replacement | None:
     """Flax's `LayerNorm` over the last axis, with or without its scale and bias."""
-    if not node.shape or not layer_norm.applies(channels := node.shape[-1]) or not any(_nearby(node, "rsqrt", 4)):
+    if not node.shape or not layer_norm.applies(channels := node.shape[-1]):
+        return None
+    if not any(each.shape == (*node.shape[:-1], 1) for each in _nearby(node, "rsqrt", 4)):  # unlike a batch norm's
         return None
     for names, fast in itertools.product([("scale", "bias"), ("scale",), ("bias",), ()], [True, False]):
         shapes = node.shape, (), *[(channels,)] * len(names)
@@ -134,6 +134,8 @@ def layer_normalisation(node: Node) -> Replacement | None:
 
 
 def _flax_layer_norm(names: Sequence[str], fast: bool, x: Array, epsilon: Any, *values: Array) -> Array:
+    import flax.linen as nn  # not at the top, since the self-check does without Flax
+
     layer = nn.LayerNorm(epsilon, use_scale="scale" in names, use_bias="bias" in names, use_fast_variance=fast)
     return jnp.asarray(layer.apply({"params": dict(zip(names, values, strict=True))}, x))
 
@@ -147,8 +149,10 @@ def self_attention(node: Node) -> Replacement | None:
     """Flax's or JAX's `dot_product_attention`, with as many keys as queries, and no mask, bias or dropout."""
     if len(node.shape) != 4 or not any(each.precision != "float32" for each in _nearby(node, "dot_general", 3)):
         return None
+    import flax.linen as nn
+
     shape = *node.shape[:2], 3, *node.shape[2:]
-    for function in _ATTENTIONS:
+    for function in nn.dot_product_attention, jax.nn.dot_product_attention:
         if (apart := _match(node, _pattern(function, (), (node.shape,) * 3))) and attention.applies(shape):
             if together := _match(node, _pattern(_of_one_array, (function,), (shape,))):
                 return Replacement(attention.self_attention, together)

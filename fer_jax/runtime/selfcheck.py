@@ -21,7 +21,7 @@ from fer_jax.runtime import files
 
 log = logging.getLogger(__name__)
 
-COMMAND = [sys.executable, "-P", "-m", "fer_jax.kernels.compare"]
+COMMAND = [sys.executable, "-P", "-c", "import gc; gc.disable(); from fer_jax.kernels.compare import main; main()"]
 PASSED = "passed"
 _SECONDS = 300
 _STOPPED = (-2, -9, -15)  # from outside, by SIGINT, SIGKILL or SIGTERM: that says nothing of the kernels
