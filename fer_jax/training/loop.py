@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
-from scipy.special import log_softmax
 
 from fer_jax.data import Split
 from fer_jax.errors import DivergedError, InputError
@@ -185,7 +184,7 @@ class Trainer:
 
     def _validate(self, variables: Tree, rows: np.ndarray) -> dict[str, float]:
         logits, labels = self.dispatcher.logits(variables, rows), self.samples.labels[rows]
-        loss = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels].mean()
+        loss = np.mean(np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(labels)), labels])
         return {"validation_loss": float(loss), "validation_accuracy": float(np.mean(logits.argmax(1) == labels))}
 
     def _scan(self, state: TrainState, rows: np.ndarray) -> tuple[TrainState, dict[str, Any]]:
