@@ -39,6 +39,11 @@ def lower(jitted: Any, *arguments: Any) -> Any:
             job.result()
 
 
+def in_background(lowered: Any) -> Future[Any]:
+    """`lowered.compile()`, in a thread of its own."""
+    return ThreadPoolExecutor(1).submit(lowered.compile)
+
+
 @contextlib.contextmanager
 def no_garbage_collection() -> Iterator[None]:
     """Tracing makes millions of small objects, and Python would spend a third of the time in looking through them."""

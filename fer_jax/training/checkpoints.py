@@ -96,6 +96,11 @@ class Checkpoints:
         return ([], problem), like  # so that all hosts start from the leader's weights
 
 
+def has_epoch(folder: Path, epoch: int) -> bool:
+    """Whether a checkpoint of that epoch is there, which needs no Orbax. It may yet turn out to be damaged."""
+    return (folder / str(epoch)).exists()
+
+
 def _name(keys: Any) -> str:
     return jax.tree_util.keystr(keys, simple=True, separator=".").replace("/", ".")
 

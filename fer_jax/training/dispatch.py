@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -72,22 +72,20 @@ class Dispatcher:
         inputs = jax.make_array_from_callback((*rows.shape, *self._inputs.shape[1:]), sharding, read)
         return batches | {"frozen_output" if self._frozen else "image": inputs}
 
-    def trace(self, state: TrainState, batches: Batch) -> None:
-        """The first half of compiling `train`, for which the state's shapes are enough. It is done only once."""
+    def compile(self, state: TrainState, batches: Batch) -> None:
+        """Traces `train`, for which the state's shapes are enough, and leaves the rest to another thread. Only once."""
         if isinstance(self._steps, jax.stages.Wrapped):
             everywhere = NamedSharding(self.mesh, P())
             shapes = jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=everywhere), state)
-            self._steps = compiling.lower(self._steps, shapes, batches)
+            self._steps = compiling.in_background(compiling.lower(self._steps, shapes, batches))
 
     def train(self, state: TrainState, batches: Batch) -> tuple[TrainState, Any]:
         """A step for each of the loaded batches. It uses up `state`, and returns each step's metrics."""
-        self.trace(state, batches)
-        if isinstance(self._steps, jax.stages.Lowered):
-            with ThreadPoolExecutor(1) as thread:
-                compiled = thread.submit(self._steps.compile)
-                if devices.on_cpu():  # on a GPU, both would be timing kernels to choose among them
-                    self._logits(_local(state.averaged_variables), self._inputs[:0])  # so that it compiles meanwhile
-            self._steps = compiled.result()
+        self.compile(state, batches)
+        if isinstance(self._steps, Future):
+            if devices.on_cpu():  # on a GPU, both would be timing kernels to choose among them
+                self._logits(_local(state.averaged_variables), self._inputs[:0])  # so that it compiles meanwhile
+            self._steps = self._steps.result()
             if hosts.count() > 1:  # they finish at different times, and a first exchange between CPUs waits only 30 s
                 hosts.exchange(None)
         state, metrics = self._steps(state, batches)

@@ -1,6 +1,7 @@
 """The trainer: epochs of `train_step`, each validated and checkpointed."""
 
 import contextlib
+import functools
 import logging
 import math
 import time
@@ -19,7 +20,7 @@ from fer_jax.models.frameworks import TrainingPass
 from fer_jax.runtime import devices, hosts
 from fer_jax.runtime.streaming import prefetched
 from fer_jax.training import interrupts, sensitivity
-from fer_jax.training.checkpoints import Checkpoints
+from fer_jax.training.checkpoints import Checkpoints, has_epoch
 from fer_jax.training.dispatch import Dispatcher
 from fer_jax.training.dsd import DSDState, measured_sparsity
 from fer_jax.training.events import Events
@@ -83,18 +84,20 @@ class Trainer:
             )
 
     def start(self, train: np.ndarray | None = None) -> TrainState:
-        """The state at step zero. Given the rows that it will train on, its step is traced meanwhile."""
+        """The state at step zero. Given the rows that it will train on, its step begins to compile."""
         if train is None or not self.config.train.epochs or self.recipe.frozen_output:  # whose batches need the state
             return initial_state(self.recipe, self.config.seed)
         batches = self.dispatcher.load(*next(self.batches(train, 1)))
-        return initial_state_beside(lambda state: self.dispatcher.trace(state, batches), self.recipe, self.config.seed)
+        compile_step = functools.partial(self.dispatcher.compile, batches=batches)
+        return initial_state_beside(compile_step, self.recipe, self.config.seed)
 
     def fit(self, train: np.ndarray, validation: np.ndarray, folder: Path) -> tuple[Tree, list[Record]]:
         """Trains, or goes on from the checkpoints in `folder`. Returns the kept variables and the history."""
-        settings, state = self.config.train, jax.device_get(self.start(train))
+        settings, stored = self.config.train, folder / "checkpoints"
+        state = jax.device_get(self.start(None if has_epoch(stored, settings.epochs) else train))
         if not settings.epochs:
             return state.variables, []
-        checkpoints = Checkpoints(folder / "checkpoints")
+        checkpoints = Checkpoints(stored)
         latest, history = checkpoints.restore({"state": state, "kept": state.variables})
         if len(history) == settings.epochs:
             return latest["kept"], history

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -12,6 +11,7 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from fer_jax.config import checked
+from fer_jax.runtime import compiling
 from fer_jax.training.parameters import Tree, by_path, map_by_path, merge, split
 from fer_jax.training.recipe import Recipe, create_recipe
 
@@ -66,11 +66,10 @@ def initial_state(recipe: Recipe, seed: int) -> TrainState:
 def initial_state_beside(work: Callable[[TrainState], None], recipe: Recipe, seed: int) -> TrainState:
     """The same. While another thread compiles it, `work` is called with its shapes."""
     arguments = seed, recipe.model.pretrained_variables()
-    lowered = _initialiser(recipe).lower(*arguments)
-    with ThreadPoolExecutor(1) as thread:
-        compiled = thread.submit(lowered.compile)
-        work(lowered.out_info)
-        return compiled.result()(*arguments)
+    lowered = compiling.lower(_initialiser(recipe), *arguments)
+    compiled = compiling.in_background(lowered)
+    work(lowered.out_info)
+    return compiled.result()(*arguments)
 
 
 @functools.lru_cache(1)  # so that a run's folds share its compilation
