@@ -62,6 +62,13 @@ def test_a_resumed_fit_equals_an_uninterrupted_one(tiny, samples, tmp_path, monk
     assert without_times(resumed)[2:] == without_times(history)[2:]
 
 
+def test_a_finished_fit_is_read_back_without_compiling_its_step(tiny, samples, tmp_path, monkeypatch):
+    wanted, _ = Trainer(tiny(), samples, 7, 64).fit(TRAIN, VALIDATION, tmp_path)
+    again = Trainer(tiny(), samples, 7, 64)
+    monkeypatch.setattr(again.dispatcher, "compile", None)
+    jax.tree.map(np.testing.assert_array_equal, again.fit(TRAIN, VALIDATION, tmp_path)[0], wanted)
+
+
 def test_a_damaged_last_checkpoint_gives_way_to_the_one_before(tmp_path):
     for epoch in 1, 2:
         Checkpoints(tmp_path).save({"weights": np.full(3, epoch)}, [{}] * epoch)
