@@ -60,38 +60,37 @@ def _compile(kernel: Kernel, spec: Hashable, inputs: int, outputs: int, cpu: Pro
     if stored := _read_checked(path):
         return name, int.from_bytes(stored[:8]), compiling.helper.submit(_register, name, stored[8:])
     with compiling.no_garbage_collection():
-        scratch_words, source = _generate(kernel, spec, inputs, outputs, cpu)
+        code = _generate(kernel, spec, inputs, outputs, cpu)
+        scratch_words, strength_reduction, source = code.scratch_words, code.strength_reduction, str(code.ir.module)
 
     def assemble() -> Any:
-        machine_code = _machine_code(source)
+        machine_code = _machine_code(source, strength_reduction)
         _write_checked(path, scratch_words.to_bytes(8) + machine_code)
         return _register(name, machine_code)
 
     return name, scratch_words, compiling.helper.submit(assemble)
 
 
-def _generate(kernel: Kernel, spec: Hashable, inputs: int, outputs: int, cpu: Processor) -> tuple[int, str]:
-    """The scratch size, and the kernel in LLVM's language."""
-    module = ir.Module()
-    builder, buffers = _handler(module, inputs, outputs + 1)
+def _generate(kernel: Kernel, spec: Hashable, inputs: int, outputs: int, cpu: Processor) -> Code:
+    """The kernel in LLVM's language."""
+    builder, buffers = _handler(ir.Module(), inputs, outputs + 1)
     code = Code(builder, cpu, scratch=buffers.pop())
     kernel(code, spec, *(Pointer(code, buffer) for buffer in buffers))
     builder.ret(POINTER(None))
-    return code.scratch_words, str(module)
+    return code
 
 
-def _machine_code(source: str) -> bytes:
+def _machine_code(source: str, strength_reduction: bool) -> bytes:
     parsed, machine = binding.parse_assembly(source), _machine()
     parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()  # the kernels are unrolled by hand, so variables into registers is all they need
     passes.run(parsed, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
-    # Loop strength reduction would double the time, and gain nothing. Numba shares the option, so it is put back.
-    binding.set_option("fer-jax", "-disable-lsr=true")
+    binding.set_option("fer-jax", f"-disable-lsr={not strength_reduction:d}")
     try:
         return machine.emit_object(parsed)
     finally:
-        binding.set_option("fer-jax", "-disable-lsr=false")
+        binding.set_option("fer-jax", "-disable-lsr=0")  # the option is the whole process's, and so Numba's too
 
 
 def _register(name: str, machine_code: bytes) -> Any:

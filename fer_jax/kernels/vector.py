@@ -181,6 +181,7 @@ class Code:
         builder.function.attributes.alignstack = 64  # or a vector that leaves the registers straddles two cache lines
         self.vector, self.integers = ir.VectorType(FLOAT, cpu.lanes), ir.VectorType(INT32, cpu.lanes)
         self.scratch_words = 0
+        self.strength_reduction = True  # whether LLVM looks for cheaper ways to step through addresses in loops
         self._scratch = Pointer(self, scratch)
 
     def scratch(self, words: int) -> Pointer:

@@ -45,6 +45,7 @@ class _Plan:
 
     def __init__(self, code: Code, problem: Problem, backward: bool) -> None:
         self.code, self.problem, self.tile = code, problem, tile_side(problem)
+        code.strength_reduction = problem.kernel == 1  # with transforms it doubles LLVM's time, and gains nothing
         self.patch = self.tile + problem.kernel - 1
         self.points, self.matrices = self.patch**2, transforms(self.tile, problem.kernel)
         self.inputs, self.outputs = inputs, outputs = problem.image[3], problem.output[3]
