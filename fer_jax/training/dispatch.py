@@ -73,19 +73,25 @@ class Dispatcher:
         return batches | {"frozen_output" if self._frozen else "image": inputs}
 
     def compile(self, state: TrainState, batches: Batch) -> None:
-        """Traces `train`, for which the state's shapes are enough, and leaves the rest to another thread. Only once."""
+        """Begins to compile `train`, once. The state's shapes are enough, and on a CPU another thread goes on with it.
+
+        A GPU's compiler times kernels to choose among them, so nothing else may run beside it.
+        """
         if isinstance(self._steps, jax.stages.Wrapped):
             everywhere = NamedSharding(self.mesh, P())
             shapes = jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=everywhere), state)
-            self._steps = compiling.in_background(compiling.lower(self._steps, shapes, batches))
+            lowered = compiling.lower(self._steps, shapes, batches)
+            self._steps = compiling.in_background(lowered) if devices.on_cpu() else lowered
 
     def train(self, state: TrainState, batches: Batch) -> tuple[TrainState, Any]:
         """A step for each of the loaded batches. It uses up `state`, and returns each step's metrics."""
         self.compile(state, batches)
-        if isinstance(self._steps, Future):
-            if devices.on_cpu():  # on a GPU, both would be timing kernels to choose among them
+        if isinstance(self._steps, Future | jax.stages.Lowered):
+            if isinstance(self._steps, Future):
                 self._logits(_local(state.averaged_variables), self._inputs[:0])  # so that it compiles meanwhile
-            self._steps = self._steps.result()
+                self._steps = self._steps.result()
+            else:
+                self._steps = self._steps.compile()
             if hosts.count() > 1:  # they finish at different times, and a first exchange between CPUs waits only 30 s
                 hosts.exchange(None)
         state, metrics = self._steps(state, batches)
