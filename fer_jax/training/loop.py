@@ -1,6 +1,7 @@
 """The trainer: epochs of `train_step`, each validated and checkpointed."""
 
 import contextlib
+import functools
 import logging
 import math
 import time
@@ -12,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
-from scipy.special import log_softmax
 
 from fer_jax.data import Split
 from fer_jax.errors import DivergedError, InputError
@@ -20,7 +20,7 @@ from fer_jax.models.frameworks import TrainingPass
 from fer_jax.runtime import devices, hosts
 from fer_jax.runtime.streaming import prefetched
 from fer_jax.training import interrupts, sensitivity
-from fer_jax.training.checkpoints import Checkpoints
+from fer_jax.training.checkpoints import Checkpoints, has_epoch
 from fer_jax.training.dispatch import Dispatcher
 from fer_jax.training.dsd import DSDState, measured_sparsity
 from fer_jax.training.events import Events
@@ -84,18 +84,20 @@ class Trainer:
             )
 
     def start(self, train: np.ndarray | None = None) -> TrainState:
-        """The state at step zero. Given the rows that it will train on, its step is traced meanwhile."""
+        """The state at step zero. Given the rows that it will train on, its step begins to compile."""
         if train is None or not self.config.train.epochs or self.recipe.frozen_output:  # whose batches need the state
             return initial_state(self.recipe, self.config.seed)
         batches = self.dispatcher.load(*next(self.batches(train, 1)))
-        return initial_state_beside(lambda state: self.dispatcher.trace(state, batches), self.recipe, self.config.seed)
+        compile_step = functools.partial(self.dispatcher.compile, batches=batches)
+        return initial_state_beside(compile_step, self.recipe, self.config.seed)
 
     def fit(self, train: np.ndarray, validation: np.ndarray, folder: Path) -> tuple[Tree, list[Record]]:
         """Trains, or goes on from the checkpoints in `folder`. Returns the kept variables and the history."""
-        settings, state = self.config.train, jax.device_get(self.start(train))
+        settings, stored = self.config.train, folder / "checkpoints"
+        state = jax.device_get(self.start(None if has_epoch(stored, settings.epochs) else train))
         if not settings.epochs:
             return state.variables, []
-        checkpoints = Checkpoints(folder / "checkpoints")
+        checkpoints = Checkpoints(stored)
         latest, history = checkpoints.restore({"state": state, "kept": state.variables})
         if len(history) == settings.epochs:
             return latest["kept"], history
@@ -185,7 +187,7 @@ class Trainer:
 
     def _validate(self, variables: Tree, rows: np.ndarray) -> dict[str, float]:
         logits, labels = self.dispatcher.logits(variables, rows), self.samples.labels[rows]
-        loss = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels].mean()
+        loss = np.mean(np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(labels)), labels])
         return {"validation_loss": float(loss), "validation_accuracy": float(np.mean(logits.argmax(1) == labels))}
 
     def _scan(self, state: TrainState, rows: np.ndarray) -> tuple[TrainState, dict[str, Any]]:
