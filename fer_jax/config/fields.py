@@ -80,6 +80,7 @@ FIELDS: dict[str, tuple[Any, Rule]] = {
     "augment.erase": (0.0, number(0, 1)),
     "augment.mixup": (0.0, number(0, 0.5)),
     "augment.backdrop": (0.0, number(0, 1)),
+    "augment.fade": (0.0, number(0, 1)),
     "train.epochs": (10, WHOLE),
     "train.batch_size": (64, COUNT),
     "train.micro_batch": (None, COUNT),

@@ -29,10 +29,15 @@ class Augmentation:
     erase: float = 0.0
     backdrop: float = 0.0
     mixup: float = 0.0
+    fade: float = 0.0  # the last fraction of the run, over which all the amounts fall to zero
 
     @property
     def only_flips(self) -> bool:
-        return self == Augmentation(self.flip)
+        return self == Augmentation(self.flip, fade=self.fade)
+
+    def strength(self, progress: ArrayLike) -> ArrayLike:
+        """The factor on all the amounts, once that fraction of the run is done. Flips do not fade."""
+        return jnp.clip((1 - progress) / self.fade, 0, 1) if self.fade else 1.0
 
     def mirrors(self, key: Array, visit: Array | None) -> Array:
         """Whether a sample is mirrored. Alternating flips mirror it on every odd visit."""
@@ -40,25 +45,33 @@ class Augmentation:
             return visit % 2 == 1
         return (_draw(key)[0] > 0) & (self.flip != "none")
 
-    def mix(self, x: Array, keys: Array) -> tuple[Array, np.ndarray, Array]:
+    def mix(self, x: Array, keys: Array, strength: ArrayLike = 1.0) -> tuple[Array, np.ndarray, Array]:
         """Mixup: blends each image with a partner. Returns the blends, the partners, and the partners' shares.
 
         Partners are neighbours in the batch, so that devices with even parts of it pair the same images.
         """
         partners = np.minimum(np.arange(len(x)) ^ 1, len(x) - 1)
-        shares = self.mixup * jax.vmap(_draw)(keys)[:, 20] ** 2
+        shares = strength * self.mixup * jax.vmap(_draw)(keys)[:, 20] ** 2
         return x + shares[:, None, None, None] * (x[partners] - x), partners, shares
 
     def __call__(
-        self, inputs: Inputs, image: Array, key: Array, visit: Array | None = None, quarter_turns: ArrayLike = 0
+        self,
+        inputs: Inputs,
+        image: Array,
+        key: Array,
+        visit: Array | None = None,
+        quarter_turns: ArrayLike = 0,
+        strength: ArrayLike = 1.0,
     ) -> Array:
         """One stored image as a network input."""
         draws, channels = _draw(key), image.shape[-1]
-        angle, zoom, right, down, contrast, brightness, crop = draws[1:8]
+        angle, zoom, _, _, contrast, brightness, crop = strength * draws[1:8]
+        right, down = draws[3:5]
         if self.backdrop:
-            image = jnp.where(abs(draws[8]) < self.backdrop, _repaint(image, 255 * abs(draws[9 : 9 + channels])), image)
+            repainted = _repaint(image, 255 * abs(draws[9 : 9 + channels]))
+            image = jnp.where(abs(draws[8]) < strength * self.backdrop, repainted, image)
         side = 1 - self.crop * abs(crop)  # of the square that is kept, which may lie anywhere in the image
-        reach = self.shift + (1 - side) / 2
+        reach = strength * self.shift + (1 - side) / 2
         view = View(
             mirror=self.mirrors(key, visit),
             zoom=(1 + self.zoom * zoom) / side,
@@ -67,10 +80,11 @@ class Augmentation:
             angle=self.rotation * angle + np.pi / 2 * quarter_turns,
         )
         aligned = not (self.rotation or self.zoom or self.shift or self.crop)
-        pixels = inputs.resample(image, view, aligned) * (1 + self.colour * draws[12 : 12 + channels])
+        pixels = inputs.resample(image, view, aligned) * (1 + strength * self.colour * draws[12 : 12 + channels])
         pixels += (pixels - 0.5) * (self.contrast * contrast) + self.brightness * brightness
         if self.erase:
-            pixels = jnp.where((abs(draws[15]) < self.erase) & _rectangle(len(pixels), draws[16:20]), 0.5, pixels)
+            erased = (abs(draws[15]) < strength * self.erase) & _rectangle(len(pixels), draws[16:20])
+            pixels = jnp.where(erased, 0.5, pixels)
         return inputs.normalise(pixels)
 
 

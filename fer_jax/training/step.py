@@ -87,17 +87,19 @@ def _loss(params: Tree, samples: Batch, state: TrainState, axis_name: Any) -> tu
     """The loss of one micro-batch, with its metrics and the change of the running statistics."""
     recipe, augmentation, keys = state.recipe, state.recipe.augmentation, samples["key"]
     visits = samples["index"] + state.step // recipe.schedule.steps_per_epoch if "index" in samples else None
+    strength = augmentation.strength(state.step / max(recipe.schedule.steps, 1))
     if past_frozen := "frozen_output" in samples:  # the trainer's stand-in for images, with an entry for each flip
         mirrored = jax.vmap(augmentation.mirrors)(keys, visits).astype(int)
         x = samples["frozen_output"][jnp.arange(len(keys)), mirrored]
     else:
         turns = samples.get("quarter_turns", jnp.zeros(len(keys)))
-        x = jax.vmap(functools.partial(augmentation, recipe.inputs))(samples["image"], keys, visits, turns)
+        augment = functools.partial(augmentation, recipe.inputs, strength=strength)
+        x = jax.vmap(augment)(samples["image"], keys, visits, turns)
 
     labels, weights = jnp.asarray(samples["label"]), samples.get("weight", jnp.ones(len(keys)))
     targets = [(labels, weights)]
     if augmentation.mixup:
-        x, partners, shares = augmentation.mix(fenced(x), keys)
+        x, partners, shares = augmentation.mix(fenced(x), keys, strength)
         targets = [(labels, weights * (1 - shares)), (labels[partners], weights[partners] * shares)]
     training = TrainingPass(joined_key(_step_key(state), keys), axis_name, recipe.frozen)
     logits, outputs, statistics = recipe.forward(state.variables | {"params": params}, x, training, past_frozen)

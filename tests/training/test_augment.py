@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -64,3 +66,18 @@ def test_mirrors_and_quarter_turns_alone_copy_pixels_exactly(turns):
     image, inputs = np.random.default_rng(0).integers(0, 256, (14, 14, 3), np.uint8), Inputs(14, 3, 14, (0.0,), (1.0,))
     got = Augmentation("alternate")(inputs, image, jax.random.key(0), np.int32(1), turns)
     np.testing.assert_allclose(got * 255, np.rot90(image, turns)[:, ::-1], atol=1e-4)
+
+
+@pytest.mark.parametrize(("progress", "strength"), [(0, 1), (0.6, 1), (0.9, 0.25), (1, 0), (1.5, 0)])
+def test_the_strength_falls_in_a_line_over_the_end_of_the_run(progress, strength):
+    assert Augmentation(fade=0.4).strength(progress) == pytest.approx(strength, abs=1e-6)
+    assert Augmentation().strength(progress) == 1
+
+
+@given(st.floats(0, 1), st.integers(0, 1000))
+def test_a_strength_acts_as_smaller_amounts_would(strength, seed):
+    amounts = {field.name: 0.4 for field in dataclasses.fields(Augmentation) if field.name not in ("flip", "fade")}
+    full, less = (Augmentation("random", **{name: by * 0.4 for name in amounts}) for by in (1, strength))
+    keys, pair = jax.random.split(jax.random.key(seed)), np.float32([IMAGE, 255 - IMAGE])
+    np.testing.assert_allclose(full(PLAIN, IMAGE, keys[0], strength=strength), less(PLAIN, IMAGE, keys[0]), atol=1e-4)
+    np.testing.assert_allclose(full.mix(pair, keys, strength)[0], less.mix(pair, keys)[0], atol=1e-3)

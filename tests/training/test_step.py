@@ -158,3 +158,13 @@ def test_mixup_blends_labels_as_it_blends_images(tiny):
     )
     blended = create_state(config, 2, 1, Grey(), lambda grey, _: jnp.minimum(grey, 1 - grey)[:, 0])
     assert jax.jit(train_step)(blended, batch)[1]["loss"] == pytest.approx(1 / 6, abs=0.05)
+
+
+def test_augmentation_has_faded_by_the_end_of_the_run(tiny, batch):
+    def losses(**settings):
+        state = create_state(tiny("gap_svm", **settings), 7, 4)
+        step = jax.jit(train_step)
+        return [float(step(state.replace(step=at), batch)[1]["loss"]) for at in (0, state.recipe.schedule.steps)]
+
+    faded, still = losses(augment__flip="none", augment__mixup=0.5, augment__fade=0.5), losses(**STILL)
+    assert faded[1] == pytest.approx(still[1], rel=1e-4) and faded[0] != pytest.approx(still[0], rel=1e-3)
