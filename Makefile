@@ -1,5 +1,5 @@
 # Each target first makes .venv, with the pinned packages and this checkout in it.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN = $(VENV)/bin
 QUICK = -q -n 2 --dist loadfile -m "not slow"
@@ -8,9 +8,6 @@ LOWEST_TESTS ?= tests/data/test_images.py tests/data/test_tfds.py tests/experime
 	tests/features/test_words.py tests/graphs tests/inference/test_export.py tests/inference/test_video.py \
 	tests/models/test_hub.py tests/report/test_page.py tests/report/test_plots.py tests/stored \
 	tests/test_caches.py tests/test_clusters.py tests/test_streaming.py
-# The lowest NumPy and ONNX have no wheels for Python 3.13 or later.
-LOWEST_PYTHON ?= python3.11
-NEWEST_PYTHON ?= python3.14
 WORKDIR ?= runs/demo$(if $(DATA),-data)
 
 .PHONY: install demo test test-slow test-lowest test-newest lint
@@ -35,7 +32,7 @@ test-slow: install
 # The lowest versions that pyproject.toml allows, with the demo and visual words as a user runs them.
 test-lowest: install
 	rm -rf build/lowest
-	$(BIN)/uv venv --quiet --python $(LOWEST_PYTHON) build/lowest
+	$(BIN)/uv venv --quiet --python $(BIN)/python build/lowest
 	$(BIN)/uv pip compile --quiet --python build/lowest --resolution lowest-direct --extra all pyproject.toml -o build/lowest/pins.txt
 	$(BIN)/uv pip install --quiet --python build/lowest -c build/lowest/pins.txt -e ".[dev]"
 	FER_JAX_CACHE=build/lowest/cache build/lowest/bin/fer-jax train --config=demo --workdir=build/lowest/demo
@@ -46,7 +43,7 @@ test-lowest: install
 # The newest version of everything, whatever requirements.txt pins.
 test-newest: install
 	rm -rf build/newest
-	$(BIN)/uv venv --quiet --python $(NEWEST_PYTHON) build/newest
+	$(BIN)/uv venv --quiet --python $(BIN)/python build/newest
 	$(BIN)/uv pip install --quiet --python build/newest -e ".[dev]"
 	build/newest/bin/pytest $(QUICK)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import numpy as np
 import xxhash
@@ -28,9 +28,6 @@ SUFFIXES = frozenset(
     | {".avif", ".heic", ".heif", ".hif"}
 )
 ANNOTATIONS = frozenset({".txt", ".csv", ".json", ".xml", ".npy"})  # a data set may have a million: never opened
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def is_image(path: Path) -> bool:
@@ -210,7 +207,7 @@ def fit(image: np.ndarray, size: int | None, channels: int | None) -> np.ndarray
     return np.atleast_3d(np.asarray(picture.convert("RGB") if channels == 3 else picture))
 
 
-def gather(
+def gather[T](
     items: Iterable[T], load: Callable[[T], np.ndarray], size: int | None, channels: int | None, *, hashed: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `write_images`, into memory. Returns the batch and the hashes."""
@@ -219,7 +216,7 @@ def gather(
     return np.frombuffer(pixels.getbuffer(), np.uint8).reshape(columns["shape"]), columns["hashes"]
 
 
-def write_images(
+def write_images[T](
     pixels: BinaryIO,
     items: Iterable[T],
     load: Callable[[T], np.ndarray],
@@ -253,7 +250,7 @@ def write_images(
     return {"shape": np.array([len(hashes), *shape]), "hashes": np.array(hashes, np.uint64)}
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T], chunk: int = 8) -> Iterator[R]:
+def in_parallel[T, R](function: Callable[[T], R], items: Iterable[T], chunk: int = 8) -> Iterator[R]:
     """`map` on a thread for each core, `chunk` items a task, in order, and never far ahead of its use."""
     cores = allowed_cpus()
     remaining = iter(items)

@@ -8,7 +8,7 @@ import logging
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -31,7 +31,6 @@ from fer_jax.training.parameters import Tree
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Results = dict[str, Any]
 SHARED_ERRORS = {error.__name__: error for error in (InputError, DivergedError, KeyboardInterrupt, OSError, Exception)}
 
@@ -154,7 +153,7 @@ def _code(trainer: Trainer) -> str:
     return files.digest(code_of(trainer.config, trainer.given_model, trainer.given_loss, trainer.num_classes))
 
 
-def _all_ready(prepare: Callable[[], T]) -> T:
+def _all_ready[T](prepare: Callable[[], T]) -> T:
     """What `prepare` gives on this host. If it refuses on any, all raise that."""
     try:
         prepared, problem = prepare(), None

@@ -7,7 +7,7 @@ Descriptors and words are bytes, so distances are exact integers, and an x86 CPU
 import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import joblib
 import numba
@@ -25,9 +25,6 @@ _BRANCHES_A_WORD = 3  # on faces, 2, 3 and 4 agree with exact lookup 71%, 80% an
 _FEWEST_LISTED = 16
 _TILE = 64  # descriptors compared with a word at once
 _QUADS = LENGTH // 4  # the CPU multiplies bytes in groups of four
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 
 class Index:
@@ -73,7 +70,7 @@ def learn(descriptors: np.ndarray, sizes: Sequence[int], rng: np.random.RandomSt
     return index
 
 
-def on_all_cores(function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
+def on_all_cores[Job, Result](function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
     """`map` over threads, for functions that release the GIL."""
     with ThreadPoolExecutor(joblib.cpu_count()) as pool:
         return list(pool.map(function, jobs))

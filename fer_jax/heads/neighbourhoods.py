@@ -5,7 +5,6 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeVar
 
 import numba
 import numpy as np
@@ -17,7 +16,6 @@ from fer_jax.heads.threads import map_threads
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 MAX_QUERIES, MAX_COSINES = 256, 2**23  # that one job compares with the training rows
 KERNEL_ENTRIES = 2**18  # of the neighbourhoods that are solved in one call, and should stay in cache
@@ -79,7 +77,7 @@ class Neighbourhoods:
             logger.warning("Some local SVMs stopped short of their optimum. Scale the features, or lower C.")
         return decisions
 
-    def _by_job(self, work: Callable[[np.ndarray, np.ndarray], Result]) -> list[Result]:
+    def _by_job[Result](self, work: Callable[[np.ndarray, np.ndarray], Result]) -> list[Result]:
         """Calls `work` on every core, with some queries' rows and their similarity to each training row."""
         for queries, train in zip(self.queries, self.train, strict=True):
             products.keep_products(queries, train)

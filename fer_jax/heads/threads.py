@@ -2,18 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
-
 MAX_THREADS = 16  # each holds its own working memory
 
 
-def map_threads(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+def map_threads[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """Runs `work`, which should release the GIL, with a core to each job instead of BLAS's own threads."""
     threads = min(cpu_count(), len(jobs), MAX_THREADS)
     if threads <= 1:

@@ -2,11 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
-
-Model = TypeVar("Model")
 
 # Probabilities are softmax(inverse temperature × decision values). This suits an SVM's margins when nothing is known.
 USUAL_INVERSE_TEMPERATURE = 2.0
@@ -26,7 +23,7 @@ def softened_targets(labels: np.ndarray, num_classes: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Trial(Generic[Model]):
+class Trial[Model]:
     """A candidate, and how it did on the validation data."""
 
     model: Model
@@ -39,7 +36,7 @@ class Trial(Generic[Model]):
         return self.accuracy, -self.loss
 
 
-def calibrate(model: Model, decisions: np.ndarray, labels: np.ndarray) -> Trial[Model]:
+def calibrate[Model](model: Model, decisions: np.ndarray, labels: np.ndarray) -> Trial[Model]:
     """Scores and calibrates (rows, classes) decision values.
 
     Calibration fits one positive factor, which changes no prediction and so cannot flatter the accuracy.
@@ -60,7 +57,9 @@ def calibrate(model: Model, decisions: np.ndarray, labels: np.ndarray) -> Trial[
     return Trial(model, float(accuracy), float(best.fun), float(USUAL_INVERSE_TEMPERATURE * np.exp(best.x)))
 
 
-def tune_weights(best: Trial[Model], num_blocks: int, attempt: Callable[[list[float]], Trial[Model]]) -> Trial[Model]:
+def tune_weights[Model](
+    best: Trial[Model], num_blocks: int, attempt: Callable[[list[float]], Trial[Model]]
+) -> Trial[Model]:
     """Improves on a trial with equal weights, one block at a time. Weights always average 1."""
     weights = np.ones(num_blocks)
     # One block has no weight to choose, and raising one of two is lowering the other.

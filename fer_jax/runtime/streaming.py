@@ -9,13 +9,11 @@ import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import numpy as np
 
 CHUNK_BYTES = 2**26  # of images in memory at a time
-
-T = TypeVar("T")
 
 
 def mapped(file: IO[bytes], dtype: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
@@ -48,7 +46,7 @@ def fetch(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return found
 
 
-def prefetched(items: Iterable[T]) -> Iterator[T]:
+def prefetched[T](items: Iterable[T]) -> Iterator[T]:
     """The items, each made on another thread while the one before is in use."""
     remaining, end = iter(items), object()
     with ThreadPoolExecutor(1) as thread:

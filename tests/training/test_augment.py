@@ -76,8 +76,8 @@ def test_the_strength_falls_in_a_line_over_the_end_of_the_run(progress, strength
 
 @given(st.floats(0, 1), st.integers(0, 1000))
 def test_a_strength_acts_as_smaller_amounts_would(strength, seed):
-    amounts = {field.name: 0.4 for field in dataclasses.fields(Augmentation) if field.name not in ("flip", "fade")}
-    full, less = (Augmentation("random", **{name: by * 0.4 for name in amounts}) for by in (1, strength))
+    amounts = [field.name for field in dataclasses.fields(Augmentation) if field.name not in ("flip", "fade")]
+    full, less = (Augmentation("random", **dict.fromkeys(amounts, by * 0.4)) for by in (1, strength))
     keys, pair = jax.random.split(jax.random.key(seed)), np.float32([IMAGE, 255 - IMAGE])
     np.testing.assert_allclose(full(PLAIN, IMAGE, keys[0], strength=strength), less(PLAIN, IMAGE, keys[0]), atol=1e-4)
     np.testing.assert_allclose(full.mix(pair, keys, strength)[0], less.mix(pair, keys)[0], atol=1e-3)

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -14,7 +13,6 @@ SIDE = 32  # of a thumbnail
 BATCH = 256  # thumbnails at a time: few enough to stay in the processor's cache
 NOISE = 3.0  # in grey levels: fainter detail is not amplified
 
-T = TypeVar("T")
 
 _thread_pools = functools.cache(ThreadpoolController)  # finding the libraries takes a while
 
@@ -24,7 +22,7 @@ def batches(array: np.ndarray, size: int = BATCH) -> list[np.ndarray]:
     return [array[start : start + size] for start in range(0, max(len(array), 1), size)]
 
 
-def concatenated(function: Callable[[T], np.ndarray], items: Sequence[T]) -> np.ndarray:
+def concatenated[T](function: Callable[[T], np.ndarray], items: Sequence[T]) -> np.ndarray:
     """The results of `function` on each item, computed on all cores."""
     return function(items[0]) if len(items) == 1 else np.concatenate(list(in_parallel(function, items, chunk=1)))
 
