@@ -61,9 +61,8 @@ def resized(source: Source, size: int | None, channels: int | None) -> Source:
     if not source.has_images:
         return source
     images = conform(source.samples.images if source.originals is None else source.originals, size, channels)
-    return replace(
-        source, samples=replace(source.samples, images=images, reread=source.samples.reread or partial(resized, source))
-    )
+    reread: Any = source.samples.reread or partial(resized, source)
+    return replace(source, samples=replace(source.samples, images=images, reread=reread))
 
 
 def _inputs(images: Any) -> tuple[np.ndarray, np.ndarray, Sequence[Any] | None]:
@@ -125,7 +124,7 @@ def _texts(name: str, values: Any, count: int) -> list[str]:
 
 
 def _labels(labels: Any, classes: Sequence[str] | None, count: int) -> tuple[list[str], np.ndarray, list[str]]:
-    column = np.full(count, -1) if labels is None else np.asarray(labels)
+    column: np.ndarray = np.full(count, -1) if labels is None else np.asarray(labels)
     if column.ndim == 2 and column.shape[1] > 1:
         if len(bad := np.flatnonzero(((column == 1).sum(axis=1) != 1) | ((column != 0).sum(axis=1) != 1))):
             raise InputError(f"labels: row {bad[0]} is not one-hot. Give one class for each sample, as by argmax")

@@ -78,7 +78,7 @@ def divide(labels: np.ndarray, units: np.ndarray, shares: np.ndarray, rng: np.ra
         singles = rng.permutation(np.flatnonzero((sizes[unit] == 1) & (labels == label)))
         counts = np.zeros(len(shares), int)
         counts[np.flatnonzero(held[:, label] == 0)[: len(singles)]] = 1
-        if rest := len(singles) - counts.sum():
+        if rest := len(singles) - int(counts.sum()):
             order = np.argsort(held.sum(axis=1) / shares, kind="stable")  # emptier parts win the remainders
             counts[order] += apportion(rest, np.maximum(wanted[:, label] - held[:, label] - counts, 0)[order])
         parts[singles] = np.repeat(np.arange(len(shares)), counts)

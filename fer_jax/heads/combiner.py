@@ -77,7 +77,7 @@ def _fit(stacked: np.ndarray, labels: np.ndarray) -> Combiner:
     if possible.sum() < 2 or not known.any():
         return Combiner(equal.tolist())
     logs = np.log(np.maximum(stacked[:, known][:, :, possible], FLOOR))
-    targets = softened_targets((possible.cumsum() - 1)[labels[known]], possible.sum())
+    targets = softened_targets((possible.cumsum() - 1)[labels[known]], int(possible.sum()))
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         combined, deviation = log_softmax(np.tensordot(weights, logs, 1)), (weights - equal) / PRIOR_SPREAD

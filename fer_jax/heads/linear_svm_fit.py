@@ -56,7 +56,7 @@ class _Solver:
     def __init__(self, problem: Problem, seed: int):
         self.problem = problem
         self.offsets = np.cumsum([0] + [block.width for block in problem.train])
-        self.blocks = tuple(map(_as_rows, problem.train, self.offsets))
+        self.blocks = tuple(map(_as_rows, problem.train, self.offsets.tolist()))
         num_classes = len(problem.classes)
         self.alpha = np.zeros((num_classes, len(problem.labels)))
         self.vectors = np.zeros((num_classes, self.offsets[-1] + 1), np.float32)  # the intercept is last

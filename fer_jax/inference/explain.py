@@ -59,6 +59,7 @@ def activation_map(model: Model, image: np.ndarray, embeddings: list[Embedding],
 def _without_each_cell(block: Extractor, image: np.ndarray) -> tuple[Embedding, tuple[int, int]]:
     """The features and logits of one image: as it is, and then without each cell of a grid. And that grid's shape."""
     graph = getattr(block, "as_graph", block)
+    filler: np.ndarray | np.float32
     if isinstance(graph, GraphExtractor) and graph.map_shape:
         (whole, embed), filler, most = graph.at_feature_map(image), np.float32(0), MAX_CELLS
     else:

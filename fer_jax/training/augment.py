@@ -51,7 +51,7 @@ class Augmentation:
         Partners are neighbours in the batch, so that devices with even parts of it pair the same images.
         """
         partners = np.minimum(np.arange(len(x)) ^ 1, len(x) - 1)
-        shares = strength * self.mixup * jax.vmap(_draw)(keys)[:, 20] ** 2
+        shares = jax.vmap(_draw)(keys)[:, 20] ** 2 * (strength * self.mixup)
         return x + shares[:, None, None, None] * (x[partners] - x), partners, shares
 
     def __call__(

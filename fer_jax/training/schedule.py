@@ -52,7 +52,7 @@ class Schedule:
     def steps(self) -> int:
         return self.phases[-1].stop
 
-    def phase_at(self, step: int | Array) -> Array:
+    def phase_at(self, step: int | Array) -> np.integer | Array:
         return (step >= np.array([phase.start for phase in self.phases])).sum() - 1
 
     def factor(self, step: Array, drops: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -63,5 +64,5 @@ def taper(length: int, fade: float) -> np.ndarray:
 
 def unit_rows(array: np.ndarray) -> np.ndarray:
     """Each row flattened to a unit vector. A row of almost nothing stays so."""
-    rows = array.reshape(len(array), np.prod(array.shape[1:]))
+    rows = array.reshape(len(array), math.prod(array.shape[1:]))
     return rows / np.maximum(np.sqrt(np.vecdot(rows, rows)), 0.01)[:, None]
