@@ -4,8 +4,7 @@
 
 The network is that of `fast`. With flips as the only augmentation it overfits, which is what DSD is meant to cure.
 The optimiser is that of Georgescu, Ionescu and Popescu (arXiv:1804.10892): SGD with momentum 0.9, batch 512 and a
-sparsity of 0.6, with each later phase at a tenth of the first rate. The variant `muon` takes that of `fast`.
-docs/dsd.md has the scores.
+sparsity of 0.6, with each later phase at a tenth of the first rate. docs/dsd.md has the scores.
 """
 
 from fer_jax.config import preset
@@ -29,18 +28,7 @@ SETTINGS = {
     "sweep.seeds": (0, 1, 2),
 }
 
-VARIANTS = {
-    "ferplus": {"data.rule": "majority"},
-    "muon": {
-        "train.optimizer": "muon",
-        "train.muon_rate": 0.04,
-        "train.momentum": 0.8,
-        "train.learning_rate": 0.006,
-        "train.weight_decay": 0.0,
-        "train.schedule": "linear",
-        "dsd.restart": 1.0,
-    },
-}
+VARIANTS = {"ferplus": {"data.rule": "majority"}}
 
 
 def get_config(variants=""):

@@ -54,9 +54,8 @@ def test_the_substitute_for_the_papers_fusion_needs_no_file(variants):
     assert weights == ["hf:timm/vgg16.tv_in1k", "hf:timm/vgg16.tv_in1k", ""]
 
 
-@pytest.mark.parametrize("preset", ["dsd", "dsd:muon"])
-def test_dsd_and_its_control_differ_only_in_pruning(preset):
-    schedules = [create_recipe(seeds[0], 7, 10).schedule for _, seeds in expand(fer_jax.load_config(preset))]
+def test_dsd_and_its_control_differ_only_in_pruning():
+    schedules = [create_recipe(seeds[0], 7, 10).schedule for _, seeds in expand(fer_jax.load_config("dsd"))]
     dense, pruned = ([float(each.factor(step, np.zeros(3))) for step in range(0, 400, 7)] for each in schedules)
     assert dense == pruned
     assert [[phase.sparse for phase in each.phases] for each in schedules] == [[False] * 3, [False, True, False]]
