@@ -24,9 +24,9 @@ LOCAL = {"head.name": "local_svm", "head.compare": ("local_svm", "linear_svm")}
 
 
 def get_config(variants=""):
-    plus = ":ferplus" if "ferplus" in variants else ""
+    plus, and_plus = (":ferplus", ",ferplus") if "ferplus" in variants else ("", "")
     vgg = ("words", "vgg_face:pretrained", f"vgg_face{plus}", f"vgg_f{plus}", f"vgg13{plus}")
-    imagenet = ("words", "vgg_face:imagenet,pretrained", f"vgg_face:imagenet{plus.replace(':', ',')}", f"vgg13{plus}")
+    imagenet = ("words", "vgg_face:imagenet,pretrained", f"vgg_face:imagenet{and_plus}", f"vgg13{plus}")
     paper = LOCAL | ({"data.rule": "majority"} if plus else {})
     options = {
         "ferplus": {"data.rule": "distribution", "fusion.blocks": ("bundled", "words", "probe")},
