@@ -1,4 +1,4 @@
-"""LeNet-5 with a softmax: the baseline of `gap_svm`, with the same variants.
+"""LeNet-5 with a softmax: the baseline of `gap_svm`, with its variants for data.
 
     fer-jax train --config=lenet --config.data.path=fer2013.csv --workdir=runs/lenet
 
