@@ -32,6 +32,10 @@ class Anatomy:
         if any(0 in getattr(each.aval, "shape", ()) for step in self._evaluation.jaxpr.eqns for each in step.outvars):
             raise too_small
 
+    @property
+    def weight_count(self) -> int:
+        return sum(array.size for array in self.parameters.values())
+
     @functools.cached_property
     def layers(self) -> list[str]:
         """The top-level ones, in the order of their use. Those that the logits do not depend on come last."""

@@ -39,9 +39,9 @@ def lower(jitted: Any, *arguments: Any) -> Any:
             job.result()
 
 
-def in_background(lowered: Any) -> Future[Any]:
-    """`lowered.compile()`, in a thread of its own."""
-    return ThreadPoolExecutor(1).submit(lowered.compile)
+def in_background(lowered: Any, options: dict[str, Any] | None = None) -> Future[Any]:
+    """`lowered.compile(options)`, in a thread of its own."""
+    return ThreadPoolExecutor(1).submit(lowered.compile, options)
 
 
 @contextlib.contextmanager

@@ -105,7 +105,7 @@ class Dispatcher:
 def _mesh(recipe: Recipe, batch_size: int) -> Mesh:
     """A device takes whole micro-batches. If there is only one, or on a CPU with cores to spare, it takes a share."""
     size, anatomy = micro_batch_size(batch_size, recipe.micro_batch), recipe.model.anatomy
-    parts, weights = batch_size // size, sum(array.size for array in anatomy.parameters.values())
+    parts, weights = batch_size // size, anatomy.weight_count
     # The smallest share that is worth a core. It is even, so that mixup's pairs stay together.
     enough = (n for n in devices.divisors(size) if n % 2 == 0 and n * anatomy.multiply_adds >= LEAST_WORK * weights)
     least = next(enough, size) if devices.on_cpu() else size

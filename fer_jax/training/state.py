@@ -11,9 +11,11 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from fer_jax.config import checked
-from fer_jax.runtime import compiling
+from fer_jax.runtime import compiling, devices
 from fer_jax.training.parameters import Tree, by_path, map_by_path, merge, split
 from fer_jax.training.recipe import Recipe, create_recipe
+
+FEW_WEIGHTS = 2**22  # on a CPU, optimising the code that draws so few takes longer than it saves
 
 
 class TrainState(struct.PyTreeNode):
@@ -64,10 +66,11 @@ def initial_state(recipe: Recipe, seed: int) -> TrainState:
 
 
 def initial_state_beside(work: Callable[[TrainState], object], recipe: Recipe, seed: int) -> TrainState:
-    """The same. While another thread compiles it, `work` is called with its shapes."""
+    """The same, to within rounding. While another thread compiles it, `work` is called with its shapes."""
     arguments = seed, recipe.model.pretrained_variables()
     lowered = compiling.lower(_initialiser(recipe), *arguments)
-    compiled = compiling.in_background(lowered)
+    few = devices.on_cpu() and recipe.model.anatomy.weight_count <= FEW_WEIGHTS
+    compiled = compiling.in_background(lowered, compiling.UNOPTIMISED if few else None)
     work(lowered.out_info)
     return compiled.result()(*arguments)
 

@@ -125,6 +125,12 @@ def test_a_non_finite_loss_stops_and_keeps_the_last_good_epoch(tiny, samples, tm
     assert all(np.abs(leaf).max() < 100 for leaf in jax.tree.leaves(stored["state"].params))
 
 
+def test_a_fit_starts_from_the_weights_that_create_state_gives(tiny, samples):
+    got = Trainer(tiny(), samples, 7, 64).start(TRAIN).params
+    wanted = fer_jax.create_state(tiny(), 7, 4).params
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), got, wanted)
+
+
 def test_validation_scores_every_sample_and_the_best_epoch_is_kept(tiny, samples, tmp_path):
     trainer = Trainer(tiny(train__profile=True), samples, 7, 64)
     variables, history = trainer.fit(TRAIN, VALIDATION, tmp_path)
