@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from fer_jax.training.step import eval_step as eval_step
     from fer_jax.training.step import train_step as train_step
 
-__version__ = "0.5.1"
+__version__ = "0.6.0"
 
 _HOMES = {
     "BagOfVisualWords": "features.words",

@@ -145,6 +145,7 @@ NETWORK_FIELDS: dict[str, Rule] = {
     "hidden": list_of(COUNT),
     "conv_dropout": FRACTION,
     "output_std": POSITIVE,
+    "init_scale": POSITIVE,
     "pooling": one_of("average", "max"),
 }
 FIELDS |= {f"model.{name}": (None, rule) for name, rule in NETWORK_FIELDS.items()}

@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.nn.initializers import Initializer
 
 from fer_jax.models.pretrained import torch_layers
 
@@ -24,16 +25,18 @@ class VGG(nn.Module):
     dropout: float = 0.5
     conv_dropout: float = 0.0  # after each pool
     output_std: float | None = None  # of the output layer's first weights
+    init_scale: float = 2.0  # the variance of the other layers' first weights, times their inputs. He's rule is 2
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> tuple[Array, dict[str, Array]]:
+        init = nn.initializers.variance_scaling(self.init_scale, "fan_in", "normal")
         out = {}
         for group, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True), 1):
             for number in range(1, depth + 1):
-                x = nn.relu(nn.Conv(width, (3, 3), kernel_init=HE, name=f"conv{group}_{number}")(x))
+                x = nn.relu(nn.Conv(width, (3, 3), kernel_init=init, name=f"conv{group}_{number}")(x))
             x = out[f"pool{group}"] = out["feature_map"] = nn.max_pool(x, (2, 2), strides=(2, 2))
             x = nn.Dropout(self.conv_dropout, deterministic=not train)(x)
-        x = out["features"] = _dense_layers(x, self.hidden, self.dropout, train, first=len(self.widths) + 1)
+        x = out["features"] = _dense_layers(x, self.hidden, self.dropout, train, init, first=len(self.widths) + 1)
         out["multilayer"] = jnp.hstack([out["feature_map"].mean((1, 2)), x])
         start = nn.initializers.normal(self.output_std) if self.output_std else nn.initializers.lecun_normal()
         return nn.Dense(self.num_classes, kernel_init=start, name="output")(x), out
@@ -78,7 +81,7 @@ class VGGF(nn.Module):
             x = nn.relu(conv(256, (3, 3), name=name)(x))
             x = nn.Dropout(self.conv_dropout, deterministic=not train)(x)
         x = out["feature_map"] = pool(x)
-        x = out["features"] = _dense_layers(x, self.hidden, self.dropout, train, first=6)
+        x = out["features"] = _dense_layers(x, self.hidden, self.dropout, train, HE, first=6)
         return nn.Dense(self.num_classes, name="output")(x), out
 
 
@@ -97,10 +100,12 @@ class LocalResponseNorm(nn.Module):
         return x * jnp.exp(-beta * jnp.log(kappa + alpha * jnp.matmul(jnp.square(x), band, precision="high")))
 
 
-def _dense_layers(x: Array, widths: tuple[int, ...], dropout: float, train: bool, first: int) -> Array:
+def _dense_layers(
+    x: Array, widths: tuple[int, ...], dropout: float, train: bool, init: Initializer, first: int
+) -> Array:
     x = x.reshape(len(x), -1)
     for number, width in enumerate(widths, first):
-        x = nn.relu(nn.Dense(width, kernel_init=HE, name=f"fc{number}")(x))
+        x = nn.relu(nn.Dense(width, kernel_init=init, name=f"fc{number}")(x))
         x = nn.Dropout(dropout, deterministic=not train)(x)
     return x
 

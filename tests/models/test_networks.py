@@ -1,4 +1,6 @@
+import jax
 import numpy as np
+import optax
 import pytest
 
 import fer_jax
@@ -6,6 +8,7 @@ from fer_jax.config import PRESETS, network_settings
 from fer_jax.config.sweep import expand
 from fer_jax.models.anatomy import Anatomy
 from fer_jax.models.contract import Network
+from fer_jax.models.frameworks import TrainingPass
 from fer_jax.training.recipe import create_recipe
 
 
@@ -27,9 +30,23 @@ def built(preset, num_classes=7):
 )
 def test_sizes_are_the_published_ones(preset, shape, num_classes, parameters, width):
     anatomy = Anatomy(built(preset, num_classes), shape)
-    count = sum(leaf.size for leaf in anatomy.parameters.values())
-    assert count == (parameters if isinstance(parameters, int) else pytest.approx(parameters, rel=0.01))
+    assert anatomy.weight_count == (parameters if isinstance(parameters, int) else pytest.approx(parameters, rel=0.01))
     assert (anatomy.feature_width, anatomy.output_layer) == (width, "output")
+
+
+def test_vgg13_starts_near_the_loss_of_a_blind_guess():
+    """With dropout on, as in training. From He's first weights it is several times that, and SGD then overshoots."""
+    config, samples = fer_jax.load_config("vgg13"), fer_jax.load_dataset("synthetic", limit=14)["train"]
+    state = fer_jax.create_state(config, 7, 1)
+
+    @jax.jit
+    def loss(variables):
+        logits, *_ = state.recipe.forward(
+            variables, state.recipe.inputs(samples.images), TrainingPass(jax.random.key(0))
+        )
+        return optax.softmax_cross_entropy_with_integer_labels(logits, samples.labels).mean()
+
+    assert loss(state.variables) < 1.5 * np.log(7)
 
 
 def test_the_small_cnn_costs_the_published_multiply_adds():
