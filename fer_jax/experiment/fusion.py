@@ -19,6 +19,7 @@ from fer_jax.experiment.origin import Origin, code_of
 from fer_jax.inference.model import SOFTMAX, WEIGHTED
 from fer_jax.models.building import choose_network
 from fer_jax.models.stored import StoredNetwork
+from fer_jax.models.weights import INIT_OPTIONS
 from fer_jax.runtime import files
 from fer_jax.runtime.manifest import Manifest, model_folder
 
@@ -86,12 +87,12 @@ def members(config: ConfigDict, dataset: Source, partitions: list[Partition], gi
 def _trained_it(run: str, stored: StoredNetwork, block: blocks.Block, config: ConfigDict, num_classes: int) -> bool:
     """Whether `run` trained the network of a block, whose own config is `config`.
 
-    Built-in modules are compared by all their fields, so that a default equals the same value spelt out. A user's
-    is compared by its options, and by its code and that of the loss.
+    Built-in modules are compared by all their fields, so that a default equals the same value spelt out, but not by
+    how their first weights were drawn. A user's is compared by its options, and by its code and that of the loss.
     """
     wanted = choose_network(config, num_classes, block.model)
     if stored.network.built_in:
-        return stored.network.module == wanted.module
+        return _without_init(stored.network.module) == _without_init(wanted.module)
     origin = Origin.stored(files.locate(run))
     return (
         origin is not None
@@ -99,6 +100,10 @@ def _trained_it(run: str, stored: StoredNetwork, block: blocks.Block, config: Co
         and _options(stored.network.description) == _options(wanted.description)
         and set(code_of(config, block.model, block.loss, num_classes).values()) <= set(origin.parts.values())
     )
+
+
+def _without_init(module: Any) -> Any:
+    return module.clone(**{option: None for option in INIT_OPTIONS if hasattr(module, option)})
 
 
 def _options(description: dict[str, Any]) -> str:

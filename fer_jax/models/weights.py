@@ -14,8 +14,8 @@ from fer_jax.runtime.files import BUNDLED, locate
 
 SCRATCH = "To train from scratch instead, pass --config.model.weights= with nothing after it"
 FAMILIES = {"vit": vit, "convnext": convnext, "resnet": resnet, "vgg": vgg}  # by their model.name
-# Options that a run does not pass on with its weights.
-TRAINING_OPTIONS = "dropout", "conv_dropout", "drop_path", "output_std", "init_scale"
+INIT_OPTIONS = "output_std", "init_scale"  # which set only a network's first weights
+TRAINING_OPTIONS = "dropout", "conv_dropout", "drop_path", *INIT_OPTIONS  # not passed on with a run's weights
 TIMM_EXAMPLES = {  # for each model_type of the transformers library
     "vit": "vit_base_patch16_224.augreg_in21k_ft_in1k",
     "clip": "vit_base_patch16_clip_224.openai",

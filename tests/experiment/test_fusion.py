@@ -1,4 +1,5 @@
 import csv
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ from fer_jax.config import flatten, override
 from fer_jax.data.seen import Seen
 from fer_jax.experiment.blocks import Block
 from fer_jax.experiment.feature_sources import NetworkSource, WordsSource
+from fer_jax.experiment.fusion import _trained_it
 from fer_jax.experiment.leaks import Leaks
+from fer_jax.models.building import choose_network
 from fer_jax.report.text import describe_run
 
 FEW_WORDS = {"words__grids": (1, 2), "words__n_words": (60, 40)}
@@ -48,6 +51,13 @@ def test_a_given_run_takes_the_place_of_its_network(fusion, finished, tmp_path, 
     monkeypatch.setattr(NetworkSource, "fit", lambda *_: pytest.fail("the given run was not used"))
     fer_jax.run(fusion("gap_svm", fusion__runs=(finished.folder,), head__compare=("linear_svm",)), tmp_path)
     assert len(fer_jax.load(tmp_path).blocks) == 1
+
+
+@pytest.mark.parametrize(("change", "same"), [({"model.init_scale": "2"}, True), ({"model.hidden": "8"}, False)])
+def test_a_run_with_other_first_weights_still_trained_the_blocks_network(change, same):
+    config = fer_jax.load_config("vgg13")
+    stored = SimpleNamespace(network=choose_network(override(config, change), 7))
+    assert _trained_it("run", stored, Block("vgg13"), config, 7) == same
 
 
 def test_a_block_that_trained_on_the_test_split_is_refused(fusion, finished, tmp_path):

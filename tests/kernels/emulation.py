@@ -1,7 +1,14 @@
-"""The AVX-512 instructions that the bfloat16 kernels name, in plain LLVM that any CPU runs."""
+"""The AVX-512 instructions that the bfloat16 kernels name, in plain LLVM that any CPU runs.
+
+As a program, it is the `fer-jax` command with those kernels: `python -m tests.kernels.emulation train ...`.
+"""
+
+import sys
 
 from llvmlite import ir
 
+from fer_jax import cli
+from fer_jax.kernels import custom_call, vector
 from fer_jax.kernels.vector import INT16, INT32, Code, Processor
 
 PROCESSOR = Processor(lanes=16, registers=32, bfloat16=True)
@@ -49,3 +56,8 @@ _INSTRUCTIONS = {
     "llvm.x86.avx512bf16.dpbf16ps.512": _add_pair_products,
     "llvm.x86.avx512.vpermi2var.ps.512": _look_up,
 }
+
+if __name__ == "__main__":
+    vector.processor = custom_call.processor = lambda: PROCESSOR
+    Code.call = call
+    sys.exit(cli.main())
